@@ -1,0 +1,1 @@
+"""What the tests start and steer: the emulators, their buckets, and filetide."""
