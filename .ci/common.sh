@@ -37,3 +37,30 @@ venv() {
     python3 -m venv "$folder"
     "$folder/bin/pip" install --quiet "$@"
 }
+
+# conda_forge FOLDER PACKAGE...
+conda_forge() {
+    local folder=$1
+    shift
+    command -v micromamba >/dev/null || die "micromamba is needed to install $*"
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@"
+}
+
+apt_get() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    "${apt[@]}" "$@"
+}
+
+# debian PACKAGE...
+# Debian's release fixes these versions; a pin would break at its next security update.
+debian() {
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed) == "$#" ]] && return
+    apt_get update
+    apt_get install --yes --no-install-recommends "$@" >/dev/null
+}
+
+# link NAME PATH-IN-THE-CACHE
+link() {
+    ln -sfn "../$2" "$FILETIDE_CI_CACHE/bin/$1"
+}
