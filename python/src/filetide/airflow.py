@@ -48,10 +48,11 @@ class FilesTrigger(BaseEventTrigger):
         connection = await BaseHook.aget_connection(self.conn_id) if self.conn_id else None
         # The triggerer's few threads serve all triggers, so none is held for a long poll or a retry.
         client = _client(connection, retry_seconds=0)
-        stream = None
+        stream: Stream | None = None
         while True:
             try:
-                stream = stream or await asyncio.to_thread(_open, client, self.stream, self.path, self.options)
+                if stream is None:
+                    stream = await asyncio.to_thread(_open, client, self.stream, self.path, self.options)
                 if ticket := await asyncio.to_thread(issue_ticket, stream):
                     yield TriggerEvent({"filetide": ticket})
                     return

@@ -1,7 +1,7 @@
 """Some rows of a file, as its parser gave them."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ class Texts(list[str | None]):
     """Values from a source without types, where `1` may be a number. In JSON, `"1"` is a string."""
 
 
-Values = list[Any] | pa.Array
+Values: TypeAlias = list[Any] | pa.Array
 
 
 @dataclass(slots=True)

@@ -76,10 +76,10 @@ class Fitter:
                     if key in strangers and value is not None:
                         place(row, key, value)
         for key, values in sorted(chunk.columns.items(), key=lambda item: item[0] not in exact):
-            name = names.get(key.lower())
-            if name is not None and name not in found:
-                found[name] = values
-            elif name is not None or self.thorough:
+            field_name = names.get(key.lower())
+            if field_name is not None and field_name not in found:
+                found[field_name] = values
+            elif field_name is not None or self.thorough:
                 for row, value in enumerate(_as_list(values)):
                     if value is not None:
                         place(row, key, value)
@@ -192,7 +192,7 @@ def _casts_exactly(source: pa.DataType, target: pa.DataType) -> bool:
 
 
 def _as_list(values: Values) -> list[Any]:
-    if not isinstance(values, pa.Array):
+    if isinstance(values, list):
         return values
     # Python's own times stop at microseconds.
     if pa.types.is_timestamp(values.type) or pa.types.is_time(values.type):

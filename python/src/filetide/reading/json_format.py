@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from filetide.reading.chunk import CHUNK_BYTES, CHUNK_ROWS, Chunk
 from filetide.reading.options import ReadOptions
@@ -98,14 +98,13 @@ class _Scanner:
             raise self._invalid(self._at, f"expected an object, found {repr(found) if found else 'the end'}")
         while True:
             try:
-                record: dict[str, Any]
                 record, self._at = _decode(self._buffer, self._at)
             except json.JSONDecodeError as error:
                 cut_short = error.msg.startswith("Unterminated") or len(self._buffer) - error.pos < _LONGEST_TOKEN
                 if not (cut_short and self._read_more()):
                     raise self._invalid(error.pos, error.msg) from None
             else:
-                return record
+                return cast(dict[str, Any], record)
 
     def rest_of_line(self) -> str:
         while (end := self._buffer.find("\n", self._at)) < 0:

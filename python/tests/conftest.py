@@ -1,0 +1,70 @@
+"""Fixtures. Every test gets its own service, on a folder unless its `on` mark names other stores."""
+
+import os
+
+import pytest
+
+from harness import azurite, cloudbox, ministack
+from harness.process import OFFLINE
+from support.folder import Folder
+from support.lake import Lake
+
+# A developer's own credentials and settings stay out of reach.
+for variable in list(os.environ):
+    if variable.startswith(("AWS_", "AZURE_", "GOOGLE_", "AIRFLOW", "DAGSTER", "FILETIDE_SERVER", "FILETIDE_TOKEN")):
+        del os.environ[variable]
+os.environ.update(OFFLINE, AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+
+EMULATED = {
+    "s3": (ministack, ministack.MinistackBucket),
+    "azure": (azurite, azurite.AzuriteBucket),
+    "gcs": (cloudbox, cloudbox.CloudboxBucket),
+}
+
+
+def pytest_generate_tests(metafunc):
+    for mark in metafunc.definition.iter_markers("on"):
+        metafunc.parametrize("bucket", mark.args, indirect=True)
+
+
+@pytest.fixture(scope="session")
+def emulator(request, tmp_path_factory):
+    """Starts an emulator when a test first asks for it."""
+    running = {}
+
+    def get(module):
+        if module not in running:
+            served = module.serve(tmp_path_factory.mktemp("emulator"))
+            running[module] = served.__enter__()
+            request.addfinalizer(lambda: served.__exit__(None, None, None))
+        return running[module]
+
+    return get
+
+
+@pytest.fixture
+def bucket(request, emulator, tmp_path):
+    store = getattr(request, "param", "folder")
+    if store == "folder":
+        return Folder(tmp_path / "bucket")
+    module, make_bucket = EMULATED[store]
+    return make_bucket(emulator(module))
+
+
+@pytest.fixture
+def lake(bucket, tmp_path, monkeypatch):
+    """A running service, which the environment points to."""
+    lake = Lake(tmp_path, bucket, {"allow_cleanup": True})
+    try:
+        lake.start()
+        lake.wait_for_first_listing()
+        for name, value in lake.worker_env.items():
+            monkeypatch.setenv(name, value)
+        yield lake
+    finally:
+        lake.close()
+
+
+@pytest.fixture
+def table(tmp_path):
+    return tmp_path / "table"

@@ -1,0 +1,1 @@
+"""What these tests add to the harness in tests/emulators."""
