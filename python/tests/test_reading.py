@@ -31,7 +31,7 @@ def read_table(content: str | bytes, name: str, schema: str = "", **options) -> 
     known = list(parse_schema(schema))
     chunks = list(reader.chunks(file, io.BytesIO(content), known))
     target = pa.schema([*(known or reader.grown([], reader.survey(chunks, []))), ("_rescued_data", pa.string())])
-    return pa.Table.from_batches([reader.rows(file, chunk, target) for chunk in chunks], target)
+    return pa.Table.from_batches([reader.rows([(file, chunk)], target) for chunk in chunks], target)
 
 
 def read(*arguments, **options) -> list[dict]:

@@ -16,6 +16,7 @@ from filetide.delta.ledger import Ledger
 from filetide.delta.table import Table
 from filetide.errors import LeaseLost
 from filetide.reading import Reader, ReadOptions
+from filetide.reading.chunk import Part, bundled
 from filetide.reading.ddl import parse_schema
 from filetide.reading.infer import widen
 from filetide.reading.options import Format, ReadKeywords
@@ -166,7 +167,7 @@ class _Loader:
                 *(batch.id, self.stream.name, before.batch),
             )
         # A repeated batch is compared file by file as well: that finds again which of its files had failed.
-        doubted = [file for file in batch.files if before.is_at(batch) or ledger.doubts(file)]
+        doubted = batch.files if before.is_at(batch) else [file for file in batch.files if ledger.doubts(file)]
         loaded = self.table.versions([file.url for file in doubted])
         # A rebuilt service does not know that a file which it sees for the first time is an overwrite.
         overwrites = self.stream.settings["allow_overwrites"]
@@ -240,18 +241,33 @@ class _Loader:
         counts: Progress,
     ) -> Iterator[pa.RecordBatch]:
         """Goes on past a failure without yielding, so that one more attempt is enough however many files fail."""
-        failed = False
+        before = len(problems)
+        for bundle in bundled(self._parts(copies, known, problems)):
+            for rows in self._converted(bundle, schema, problems):
+                counts.rows += rows.num_rows
+                counts.rescued_rows += rows.num_rows - rows[RESCUED_DATA].null_count
+                if len(problems) == before:
+                    yield rows
+        if len(problems) > before:
+            raise _FailedLate
+
+    def _parts(self, copies: list[Copy], known: list[pa.Field], problems: dict[str, FileProblem]) -> Iterator[Part]:
         for copy in copies:
             try:
                 with copy.open() as source:
                     for chunk in self.reader.chunks(copy.file, source, known):
-                        rows = self.reader.rows(copy.file, chunk, schema)
-                        counts.rows += rows.num_rows
-                        counts.rescued_rows += rows.num_rows - rows[RESCUED_DATA].null_count
-                        if not failed:
-                            yield rows
+                        yield copy.file, chunk
             except Unreadable as problem:
                 problems[copy.file.url] = problem
-                failed = True
-        if failed:
-            raise _FailedLate
+
+    def _converted(
+        self, bundle: list[Part], schema: pa.Schema, problems: dict[str, FileProblem]
+    ) -> Iterator[pa.RecordBatch]:
+        try:
+            yield self.reader.rows(bundle, schema)
+        except Unreadable as problem:
+            if len(bundle) == 1:
+                problems.setdefault(bundle[0][0].url, problem)
+                return
+            for part in bundle:
+                yield from self._converted([part], schema, problems)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO
 
-from filetide.reading.chunk import CHUNK_BYTES, CHUNK_ROWS, Chunk, Texts
+from filetide.reading.chunk import CHUNK_BYTES, CHUNK_ROWS, Chunk, Texts, Values
 from filetide.reading.options import ReadOptions
 from filetide.storage import Unreadable
 
@@ -39,7 +39,7 @@ def _next_chunk(rows: Iterator[list[str]], source: "_Rows", names: list[str], op
     width = len(names)
     kept: list[list[str]] = []
     corrupt = {}
-    limit = source.consumed + CHUNK_BYTES
+    start = source.consumed
     for row in rows:
         if len(row) > width and not any(row[width:]):
             del row[width:]
@@ -53,13 +53,14 @@ def _next_chunk(rows: Iterator[list[str]], source: "_Rows", names: list[str], op
             corrupt[len(kept)] = source.text
             row = [""] * width
         kept.append(row)
-        if len(kept) == CHUNK_ROWS or source.consumed > limit:
+        if len(kept) == CHUNK_ROWS or source.consumed - start > CHUNK_BYTES:
             break
     if not kept:
         return None
     nulls = ("", options.null_value)
     columns = (Texts([None if cell in nulls else cell for cell in cells]) for cells in zip(*kept, strict=True))
-    return Chunk(len(kept), columns=dict(zip(names, columns, strict=True)), corrupt=corrupt)
+    named: dict[str, Values] = dict(zip(names, columns, strict=True))
+    return Chunk(len(kept), columns=named, corrupt=corrupt, characters=source.consumed - start)
 
 
 def _check_first_row(row: list[str], options: ReadOptions) -> None:

@@ -25,9 +25,12 @@ def json_chunks(text: IO[str], options: ReadOptions) -> Iterator[Chunk]:
     for record in _records(scanner, options):
         if isinstance(record, str):
             chunk.corrupt[chunk.length] = record
-        chunk.records.append(None if isinstance(record, str) else record)
+            chunk.records.append(None)
+        else:
+            chunk.records.append(record)
         chunk.length += 1
-        if chunk.length == CHUNK_ROWS or scanner.consumed - chunk_start > CHUNK_BYTES:
+        chunk.characters = scanner.consumed - chunk_start
+        if chunk.length == CHUNK_ROWS or chunk.characters > CHUNK_BYTES:
             yield chunk
             chunk, chunk_start = Chunk(0), scanner.consumed
     if chunk.length:
@@ -93,7 +96,8 @@ class _Scanner:
         self._at += 1
 
     def record(self) -> dict[str, Any]:
-        if self.peek() != "{":
+        """The object that `peek` has moved to."""
+        if not self._buffer.startswith("{", self._at):
             found = self._buffer[self._at : self._at + 20]
             raise self._invalid(self._at, f"expected an object, found {repr(found) if found else 'the end'}")
         while True:
@@ -104,7 +108,7 @@ class _Scanner:
                 if not (cut_short and self._read_more()):
                     raise self._invalid(error.pos, error.msg) from None
             else:
-                return cast(dict[str, Any], record)
+                return cast("dict[str, Any]", record)
 
     def rest_of_line(self) -> str:
         while (end := self._buffer.find("\n", self._at)) < 0:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from filetide.model import File
-from filetide.reading.chunk import CORRUPT_RECORD, Chunk, Texts
+from filetide.reading.chunk import CORRUPT_RECORD, Chunk, Part, Texts, joined
 from filetide.reading.fit import Fitter, Misfits
 from filetide.reading.formats import FIXED_SCHEMAS, chunks
 from filetide.reading.infer import infer, widen
@@ -55,7 +55,7 @@ class Reader:
 
     def partitions(self, file: File) -> dict[str, str | None]:
         wanted = self.options.partition_columns
-        if wanted is None and self.options.format == "binary":
+        if wanted is None and (self.options.format == "binary" or "=" not in file.url):
             return {}
         below = Place.parse(file.url).key.removeprefix(Place.parse(self.folder).folder)
         pairs = (segment.partition("=") for segment in below.split("/")[:-1])
@@ -78,8 +78,9 @@ class Reader:
         found = widen(pa.struct(FIXED_SCHEMAS.get(self.options.format, [])), found)
         return extend(known, self.data_fields(with_hints(found, self.options)))
 
-    def rows(self, file: File, chunk: Chunk, schema: pa.Schema) -> pa.RecordBatch:
-        """The chunk in `schema`. Raises `Unreadable` rather than drop a value of one of its columns."""
+    def rows(self, bundle: Sequence[Part], schema: pa.Schema) -> pa.RecordBatch:
+        """The chunks in `schema`. Raises `Unreadable` rather than drop a value of one of its columns."""
+        chunk = joined(bundle)
         fields = self.data_fields(schema)
         rescuing = self.rescued_column in schema.names
         try:
@@ -96,7 +97,10 @@ class Reader:
                 f"add the string column {self.rescued_column} to keep such values",
             )
         for field in self.provenance:
-            columns[field.name] = pa.repeat(pa.scalar(_describe(file, field.name), field.type), chunk.length)
+            values = pa.array([_describe(file, field.name) for file, _ in bundle], field.type)
+            columns[field.name] = pa.concat_arrays(
+                [pa.repeat(value, part.length) for value, (_, part) in zip(values, bundle, strict=True)]
+            )
         for field in schema:
             _require_values(field, columns[field.name])
         return pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)

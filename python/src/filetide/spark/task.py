@@ -64,7 +64,7 @@ class Task:
 
     def _without_content(self, file: File) -> pa.RecordBatch:
         chunk = with_partitions(binary_chunk(file, None), self._reader.partitions(file))
-        return self._reader.rows(file, chunk, self._schema)
+        return self._reader.rows([(file, chunk)], self._schema)
 
     def _read_files(self) -> Iterator[pa.RecordBatch]:
         found, columns = pa.struct([]), self._known
@@ -87,7 +87,7 @@ class Task:
     def _staged(self, file: File, source: IO[bytes], writer: pa.ipc.RecordBatchStreamWriter) -> Iterator[Chunk]:
         """Stages the file's rows, and passes on its chunks if new columns matter."""
         for chunk in self._reader.chunks(file, source, self._known):
-            writer.write_batch(self._reader.rows(file, chunk, self._schema))
+            writer.write_batch(self._reader.rows([(file, chunk)], self._schema))
             if self._evolution in ("addNewColumns", "failOnNewColumns"):
                 yield chunk
 
