@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from airflow.exceptions import AirflowSkipException
 from airflow.sdk import BaseHook, BaseSensorOperator, Connection, Context, PokeReturnValue, get_current_context
+from airflow.sdk.exceptions import AirflowSkipException
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from filetide.client import Client
@@ -49,6 +49,7 @@ class FilesTrigger(BaseEventTrigger):
         # The triggerer's few threads serve all triggers, so none is held for a long poll or a retry.
         client = _client(connection, retry_seconds=0)
         stream: Stream | None = None
+        away = False
         while True:
             try:
                 if stream is None:
@@ -56,8 +57,11 @@ class FilesTrigger(BaseEventTrigger):
                 if ticket := await asyncio.to_thread(issue_ticket, stream):
                     yield TriggerEvent({"filetide": ticket})
                     return
+                away = False
             except Unavailable as error:
-                self.log.warning("%s", error)
+                if not away:
+                    self.log.warning("%s", error)
+                away = True
             await asyncio.sleep(self.poll_seconds)
 
 
@@ -85,7 +89,11 @@ class FilesSensor(BaseSensorOperator):
         self.deferrable = deferrable
 
     def poke(self, context: Context) -> PokeReturnValue:
-        ticket = issue_ticket(_open(_connect(self.conn_id), self.stream, self.path, self.options))
+        try:
+            ticket = issue_ticket(_open(_connect(self.conn_id), self.stream, self.path, self.options))
+        except Unavailable as error:
+            self.log.warning("%s", error)
+            ticket = None
         return PokeReturnValue(is_done=ticket is not None, xcom_value=ticket)
 
     def execute(self, context: Context) -> Any:
