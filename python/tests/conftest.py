@@ -1,6 +1,8 @@
 """Fixtures. Every test gets its own service, on a folder unless its `on` mark names other stores."""
 
 import os
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
@@ -28,18 +30,10 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session")
-def emulator(request, tmp_path_factory):
+def emulator(tmp_path_factory):
     """Starts an emulator when a test first asks for it."""
-    running = {}
-
-    def get(module):
-        if module not in running:
-            served = module.serve(tmp_path_factory.mktemp("emulator"))
-            running[module] = served.__enter__()
-            request.addfinalizer(lambda: served.__exit__(None, None, None))
-        return running[module]
-
-    return get
+    with ExitStack() as running:
+        yield cache(lambda module: running.enter_context(module.serve(tmp_path_factory.mktemp("emulator"))))
 
 
 @pytest.fixture

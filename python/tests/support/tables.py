@@ -1,9 +1,15 @@
-"""Reading what a test has loaded."""
+"""Loading a table, and reading it back."""
 
 import os
 
 import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
+
+from filetide.delta import Progress, load
+
+
+def drain(stream, table, format="json", **options) -> Progress:
+    return load(stream, table, format=format, available_now=True, **options)
 
 
 def rows(table: str | os.PathLike | DeltaTable, order_by: str = "id") -> list[dict]:
