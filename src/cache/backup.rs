@@ -1,0 +1,81 @@
+//! Copies of the whole cache, taken while it is in use. A copy is itself a cache, with no free space in it.
+
+use std::path::Path;
+
+use redb::{Database, ReadableDatabase, TableHandle};
+
+use super::open::{builder, check_format, create_whole, file_error, lock_folder};
+use super::{CACHE_FILE, Cache, LocationState, Snapshot, Txn, View};
+use crate::model::{Error, Result, Time};
+
+const BYTES_PER_COMMIT: usize = 32 << 20;
+
+impl Cache {
+    /// Writes one consistent state to a new file.
+    pub async fn back_up(&self, path: &Path) -> Result<()> {
+        let path = path.to_owned();
+        self.read(move |snapshot| create_whole(&path, |copy| copy_tables(snapshot, copy))).await
+    }
+}
+
+fn copy_tables(source: &Snapshot, target: &Database) -> Result<()> {
+    for handle in source.0.list_tables()? {
+        let (rows, mut next) = (source.table(handle.name())?, Some(Vec::new()));
+        while let Some(from) = next.take() {
+            let txn = Txn::begin(target, Time::default(), Default::default())?;
+            let (mut copy, mut bytes) = (txn.table(handle.name())?, 0);
+            rows.scan(&from, |key, value| {
+                if bytes > BYTES_PER_COMMIT {
+                    next = Some(key.to_vec());
+                    return Ok(false);
+                }
+                bytes += key.len() + value.len();
+                copy.put(key, value).map(|()| true)
+            })?;
+            drop(copy);
+            txn.commit()?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives the file's free space back, and answers its size before and after. The service must not be running.
+pub fn compact(data_dir: &Path) -> Result<(u64, u64)> {
+    let path = data_dir.join(CACHE_FILE);
+    let size = || path.metadata().map(|metadata| metadata.len()).map_err(|error| file_error(&path, error));
+    let (before, _lock) = (size()?, lock_folder(data_dir)?);
+    let mut database = builder().open(&path)?;
+    check_format(&Snapshot(database.begin_read()?))?;
+    database.compact(redb::CompactionMode::Maximum)?;
+    database.close()?;
+    Ok((before, size()?))
+}
+
+/// Makes a new data folder from a backup, after verifying every page of it.
+pub fn restore(backup: &Path, data_dir: &Path) -> Result<()> {
+    let _lock = lock_folder(data_dir)?;
+    let path = data_dir.join(CACHE_FILE);
+    if path.symlink_metadata().is_ok() {
+        return Err(Error::conflict(format!("{} already holds a cache, and is never overwritten", data_dir.display()))
+            .hint("Restore into a new folder, or move the old one away."));
+    }
+    let verified = std::panic::catch_unwind(|| builder().set_check_integrity_on_open(true).open_read_only(backup));
+    let source =
+        verified.map_err(|_| "it is damaged".to_owned()).and_then(|opened| opened.map_err(|error| error.to_string()));
+    let source = source
+        .map_err(|cause| file_error(backup, format!("not a sound backup: {cause}")).hint("Try an older backup."))?;
+    let snapshot = Snapshot(source.begin_read()?);
+    check_format(&snapshot)?;
+    create_whole(&path, |database| {
+        copy_tables(&snapshot, database)?;
+        // The notices acknowledged since the backup are gone, so every location must be listed.
+        let mut txn = Txn::begin(database, Time::default(), Default::default())?;
+        for (_, location) in LocationState::roots(&txn)? {
+            txn.update_schedule(location, |schedule| {
+                schedule.owe_at(Time(0));
+                schedule.checkpoint = None;
+            })?;
+        }
+        txn.commit().map(drop)
+    })
+}

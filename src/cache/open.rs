@@ -1,0 +1,113 @@
+//! Opening a data folder: its lock, its format version, and the start of a new epoch.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use redb::{Database, ReadableDatabase};
+
+use super::writer::Writer;
+use super::{Cache, Opener, Shared, Snapshot, Txn, View};
+use crate::model::clock::Clock;
+use crate::model::{Error, Result, random_id};
+
+/// The version of everything stored. Raise it, with a migration, when a stored form changes.
+pub const FORMAT: u64 = 1;
+pub const CACHE_FILE: &str = "cache.redb";
+pub(super) const META: &str = "meta";
+const PAGE_CACHE_BYTES: usize = 64 << 20;
+
+pub(super) fn builder() -> redb::Builder {
+    let mut builder = Database::builder();
+    builder.set_cache_size(PAGE_CACHE_BYTES);
+    builder
+}
+
+pub(super) fn file_error(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::unavailable(format!("{}: {error}", path.display()))
+}
+
+impl Cache {
+    pub fn open(data_dir: &Path, clock: Clock) -> Result<Cache> {
+        let lock = lock_folder(data_dir)?;
+        let path = data_dir.join(CACHE_FILE);
+        if !path.try_exists().map_err(|error| file_error(&path, error))? {
+            create_whole(&path, stamp)?;
+        }
+        let opener = move || {
+            let _held_while_open = &lock;
+            // redb trusts parts of the file, and a damaged one can make it panic.
+            let opened = std::panic::catch_unwind(|| builder().open(&path).map_err(|error| error.to_string()));
+            opened.unwrap_or_else(|_| Err("it is damaged".into())).map_err(|cause| {
+                Error::unavailable(format!("the cache {} cannot be opened: {cause}", path.display()))
+                    .hint("The file was left as it is. If it is damaged, restore a backup into a new data folder.")
+            })
+        };
+        Cache::start(Box::new(opener), clock)
+    }
+
+    pub(super) fn start(opener: Opener, clock: Clock) -> Result<Cache> {
+        let database = opener()?;
+        check_format(&Snapshot(database.begin_read()?))?;
+        let epoch = random_id();
+        let mut txn = Txn::begin(&database, clock.now(), Default::default())?;
+        txn.begin_epoch(epoch)?;
+        txn.commit()?;
+        let (database, opener) = (RwLock::new(Some(database)), Mutex::new(Some(opener)));
+        let shared =
+            Arc::new(Shared { database, opener, clock, watchers: Default::default(), fault: Default::default() });
+        Ok(Cache { writer: Arc::new(Writer::start(shared.clone())), shared, epoch })
+    }
+}
+
+pub(super) fn stamp(database: &Database) -> Result<()> {
+    let txn = Txn::begin(database, Default::default(), Default::default())?;
+    txn.table(META)?.put_value(b"format", &FORMAT)?;
+    txn.commit().map(drop)
+}
+
+pub(super) fn check_format(view: &impl View) -> Result<()> {
+    match view.table(META)?.value::<u64>(b"format")? {
+        Some(FORMAT) => Ok(()),
+        Some(format) => Err(Error::conflict(format!(
+            "the data was written by a newer version of filetide: it has format {format}, and this one reads {FORMAT}"
+        ))
+        .hint("Run the newer version. The data was not changed.")),
+        None => Err(Error::conflict("the file is not a filetide cache")),
+    }
+}
+
+pub(super) fn lock_folder(data_dir: &Path) -> Result<File> {
+    let failed = |error| file_error(data_dir, error);
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir).map_err(failed)?;
+    let lock = File::create(data_dir.join("lock")).map_err(failed)?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::Error(error)) => Err(failed(error)),
+        Err(TryLockError::WouldBlock) => Err(Error::conflict(format!(
+            "the data folder {} is already in use by another filetide",
+            data_dir.display()
+        ))
+        .hint("Stop that one, or give this one its own --data-dir.")),
+    }
+}
+
+/// Builds a database under another name, so that a crash never leaves half of one at `path`.
+pub(super) fn create_whole(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
+    let unfinished = path.with_added_extension("unfinished");
+    let failed = |error| file_error(path, error);
+    File::create(&unfinished).map_err(failed)?;
+    let built = builder().create(&unfinished).map_err(Error::from).and_then(|database| {
+        fill(&database)?;
+        Ok(database.close()?)
+    });
+    if built.is_err() {
+        let _ = fs::remove_file(&unfinished);
+    }
+    built?;
+    fs::rename(&unfinished, path).map_err(failed)?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)
+}

@@ -1,0 +1,92 @@
+//! Which files below a path a consumer wants.
+
+use globset::{GlobBuilder, GlobSet};
+
+use super::{Error, Result, Time};
+
+const MAX_GLOB_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub glob: Option<Glob>,
+    pub skips_hidden: bool,
+    pub modified_after: Option<Time>,
+    pub modified_before: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Excluded {
+    Hidden,
+    Glob,
+    Time,
+}
+
+impl Filter {
+    /// `relative` is the file's name below the consumer's path.
+    pub fn excludes(&self, relative: &str, modified_at: Time) -> Option<Excluded> {
+        if self.glob.as_ref().is_some_and(|glob| !glob.matches(relative)) {
+            return Some(Excluded::Glob);
+        }
+        if self.skips_hidden && is_hidden(relative) {
+            return Some(Excluded::Hidden);
+        }
+        let too_early = self.modified_after.is_some_and(|after| modified_at <= after);
+        let too_late = self.modified_before.is_some_and(|before| modified_at >= before);
+        (too_early || too_late).then_some(Excluded::Time)
+    }
+}
+
+fn is_hidden(relative: &str) -> bool {
+    let (folders, name) = relative.rsplit_once('/').unwrap_or(("", relative));
+    let marked = |segment: &str| segment.starts_with(['.', '_']);
+    marked(name) || name.ends_with("._COPYING_") || folders.split('/').any(|part| marked(part) && !part.contains('='))
+}
+
+/// Without a slash it matches a file's name; with one, its path below the consumer's.
+#[derive(Clone, Debug)]
+pub struct Glob {
+    set: GlobSet,
+    whole_path: bool,
+}
+
+impl Glob {
+    pub fn new(pattern: &str) -> Result<Glob> {
+        if pattern.is_empty() || pattern.len() > MAX_GLOB_BYTES {
+            return Err(Error::bad_request(format!("a glob has 1 to {MAX_GLOB_BYTES} bytes")));
+        }
+        let below = pattern.trim_start_matches("./").trim_start_matches('/');
+        let glob = GlobBuilder::new(below).literal_separator(true).empty_alternates(true).build();
+        let set = glob.and_then(|glob| GlobSet::new([glob])).map_err(|error| {
+            Error::bad_request(format!("the glob {pattern:?} is not valid: {}", error.kind()))
+                .hint("Use *, **, ?, [abc] and {a,b}, and a backslash before one that is meant literally.")
+        })?;
+        Ok(Glob { set, whole_path: pattern.contains('/') })
+    }
+
+    pub fn matches(&self, relative: &str) -> bool {
+        self.set.is_match(if self.whole_path { relative } else { relative.rsplit('/').next().unwrap_or(relative) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hidden_names_are_those_of_unfinished_and_bookkeeping_files() {
+        for name in [".a.csv", "_SUCCESS", "_temporary/0/p", "d/.x/a", "a.csv._COPYING_", "_a=1"] {
+            assert!(is_hidden(name), "{name}");
+        }
+        for name in ["a.csv", "_day=1/a.csv", "a_b/c.d", "a//b"] {
+            assert!(!is_hidden(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_glob_with_a_slash_matches_the_path() {
+        let matches = |pattern, name| Glob::new(pattern).unwrap().matches(name);
+        assert!(matches("*.{csv,tsv}", "2027/01/a.csv") && matches("2027/**/*.csv", "2027/01/a.csv"));
+        assert!(!matches("2027/*.csv", "2027/01/a.csv"));
+        assert!(Glob::new("[a").unwrap_err().detail.contains("not valid"));
+    }
+}
