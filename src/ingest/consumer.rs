@@ -1,0 +1,212 @@
+//! The queue loop: receive, commit, and only then acknowledge.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::future::BoxFuture;
+use tokio::task::JoinHandle;
+use tokio_util::task::TaskTracker;
+
+use super::{Backoff, Call, Location, Part};
+use crate::cache::{Inventory, Lane, Observations, Subtree};
+use crate::config::QueueSource;
+use crate::model::Interval;
+use crate::model::notice::{Action, Notice, Order, Write};
+use crate::model::rules::Evidence;
+use crate::model::url::Provider;
+use crate::model::wire::Quarantined;
+use crate::provider::{Delivery, Message, QUEUE_GONE, Queue, Unreadable, is_own};
+
+/// SQS's default, and the shortest of the three clouds'.
+const ASSUMED_QUEUE_RETENTION: Interval = Interval::days(4);
+/// How long a new notification rule can take to come into effect.
+const ROUTE_DELAY: Duration = Duration::from_secs(300);
+/// Keeps a queue that answers at once when it is empty from being polled without pause.
+const SHORTEST_EMPTY_POLL: Duration = Duration::from_millis(20);
+const RECEIVERS_ADDED_PER_DELIVERY: usize = 3;
+
+impl Location {
+    pub(super) async fn run_queue(self: &Arc<Self>) {
+        let Some(queue) = self.connection.queue.clone() else {
+            self.vitals.routed.send_replace(true);
+            return;
+        };
+        let mut backoff = Backoff::default();
+        while self.config.queue == QueueSource::Auto && !*self.vitals.routed.borrow() {
+            let attempt = async { backoff.after(self.set_up().await.is_ok()).await };
+            if self.stop.run_until_cancelled(attempt).await.is_none() {
+                return;
+            }
+        }
+        let tasks = TaskTracker::new();
+        self.vitals.receivers.store(1, Relaxed);
+        self.clone().receive(queue.clone(), tasks.clone(), true).await;
+        tasks.close();
+        tasks.wait().await;
+        queue.close().await;
+    }
+
+    /// Makes the queue and its route. Files written before a new route is in effect send no notices.
+    pub async fn set_up(&self) -> Result<()> {
+        let setting_up = async {
+            let (id, new_route) = (self.id, self.connection.wiring.setup().await?);
+            let owing = self.cache.write(move |txn| {
+                let now = txn.now;
+                txn.update_schedule(id, |schedule| {
+                    if new_route {
+                        schedule.owe_at(now);
+                        schedule.route_ready_at = Some(now + ROUTE_DELAY);
+                    }
+                })
+            });
+            Ok(owing.await?)
+        };
+        let result = setting_up.await;
+        if self.report(Part::Setup, &result) {
+            self.vitals.routed.send_replace(true);
+        }
+        result
+    }
+
+    /// The permanent receiver waits in one long poll. It is joined by others for as long as deliveries come full.
+    fn receive(self: Arc<Self>, queue: Arc<dyn Queue>, tasks: TaskTracker, permanent: bool) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let (capacity, mut backoff, mut patient) = (queue.capacity(), Backoff::default(), false);
+            let mut acknowledging: Option<JoinHandle<()>> = None;
+            loop {
+                let started = Instant::now();
+                let Some(received) = self.stop.run_until_cancelled(queue.receive(patient)).await else { break };
+                let count = received.as_ref().map_or(0, |delivery| delivery.messages.len());
+                let busy = 2 * count >= capacity.batch;
+                for _ in 0..if busy { RECEIVERS_ADDED_PER_DELIVERY } else { 0 } {
+                    let one_more = |now| (now < capacity.receivers).then_some(now + 1);
+                    if self.vitals.receivers.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+                        tasks.spawn(self.clone().receive(queue.clone(), tasks.clone(), false));
+                    }
+                }
+                let committed = async { self.commit_delivery(received?).await }.await;
+                let succeeded = self.report(Part::Queue, &committed);
+                if let Ok(Some(acknowledge)) = committed {
+                    // The next receive need not wait for this acknowledgement, only for the one before.
+                    let _ = futures::future::OptionFuture::from(acknowledging.take()).await;
+                    let location = self.clone();
+                    acknowledging = Some(tasks.spawn(async move {
+                        location.vitals.count(Call::Acknowledge);
+                        location.report(Part::Acknowledging, &acknowledge.await);
+                    }));
+                }
+                if !(permanent || busy && succeeded) {
+                    break;
+                }
+                self.vitals.routed.send_if_modified(|routed| !std::mem::replace(routed, true));
+                if succeeded && count == 0 && self.config.queue != QueueSource::Watch {
+                    tokio::time::sleep(SHORTEST_EMPTY_POLL.saturating_sub(started.elapsed())).await;
+                }
+                patient = permanent && succeeded;
+                self.stop.run_until_cancelled(backoff.after(succeeded)).await;
+            }
+            self.vitals.receivers.fetch_sub(1, Relaxed);
+        })
+    }
+
+    /// Gives the acknowledgement back only once the messages' effect is on disk.
+    pub async fn commit_delivery(&self, delivery: Delivery) -> Result<Option<BoxFuture<'static, Result<()>>>> {
+        self.vitals.count(Call::Receive);
+        let (now, heard) = (self.now(), *self.vitals.queue.lock());
+        let outlived_queue =
+            heard.at.is_some_and(|at| now.since(at) > heard.retention.unwrap_or(ASSUMED_QUEUE_RETENTION.0));
+        let was_gone = self.vitals.troubles.borrow().get(&Part::Queue).is_some_and(|cause| cause.contains(QUEUE_GONE));
+        let gap = delivery.gap || outlived_queue || was_gone;
+        if !delivery.messages.is_empty() || gap {
+            self.accept(delivery.messages, gap).await?;
+        }
+        self.vitals.queue.lock().at = Some(now);
+        Ok(delivery.acknowledge)
+    }
+
+    /// Commits what the messages say.
+    pub async fn accept(&self, messages: Vec<Message>, gap: bool) -> crate::model::Result<()> {
+        let mut observations = Observations { messages: messages.len() as u64, gap, ..self.observations(Vec::new()) };
+        let mut times = Vec::with_capacity(messages.len());
+        for message in messages {
+            match message {
+                Ok(notices) => {
+                    times.extend(notices.first().and_then(|notice| notice.time));
+                    notices.into_iter().for_each(|notice| self.add_notice(notice, &mut observations));
+                }
+                Err(Unreadable { body, reason }) => {
+                    tracing::warn!(location = self.name, reason, "quarantined a message");
+                    observations.unreadable.push(Quarantined { body, reason, received_at: self.now() });
+                }
+            }
+        }
+        if self.config.queue == QueueSource::Watch {
+            self.drop_empty_subtrees(&mut observations)?;
+        }
+        self.cache.observe(Lane::Live, observations).await?;
+        let now = self.now();
+        times.into_iter().for_each(|time| self.vitals.delay.observe(now.since(time).as_secs_f64()));
+        Ok(())
+    }
+
+    fn add_notice(&self, notice: Notice, observations: &mut Observations) {
+        let Notice { action, account, bucket, key, order, time } = notice;
+        let root = &self.config.root;
+        let own_bucket = bucket == root.bucket
+            && account.is_none_or(|name| root.provider != Provider::Azure || name == root.account());
+        let inside = |key: &str| own_bucket && !key.is_empty() && key.starts_with(root.key_prefix()) && !is_own(key);
+        // A folder above the root takes the whole location with it.
+        let folder = |name: &str| match own_bucket && !name.is_empty() && root.key_prefix().starts_with(name) {
+            true => Some(root.key_prefix().to_owned()),
+            false => inside(name).then(|| name.to_owned()),
+        };
+        let before = observations.evidence.len() + observations.subtrees.len();
+        let Observations { evidence, subtrees, gap, .. } = observations;
+        match action {
+            Action::Ignored { .. } => {}
+            Action::FolderRemoved => subtrees.extend(folder(&key).map(|prefix| Subtree { prefix, renamed_from: None })),
+            Action::Renamed { from } if key.ends_with('/') => {
+                subtrees.extend(
+                    folder(&key).map(|prefix| Subtree {
+                        renamed_from: Some(format!("{from}{}", &prefix[key.len()..])),
+                        prefix,
+                    }),
+                );
+                subtrees.extend(folder(&from).map(|prefix| Subtree { prefix, renamed_from: None }));
+                *gap |= own_bucket && from.is_empty();
+            }
+            Action::Renamed { from } => {
+                // The sequencer belongs to the target's name, and the notice has no version.
+                let removed = Evidence::Notice { action: Action::Removed { tag: None }, order: Order::Unknown, time };
+                evidence.extend(inside(&from).then_some((from, removed)));
+                let written = Evidence::Notice { action: Action::Written(Write::default()), order, time };
+                evidence.extend(inside(&key).then_some((key, written)));
+            }
+            action if inside(&key) => evidence.push((key, Evidence::Notice { action, order, time })),
+            _ => drop(is_own(&key).then(|| self.own_notices.send(key))),
+        }
+        observations.ignored += u64::from(observations.evidence.len() + observations.subtrees.len() == before);
+    }
+
+    /// A watch cannot tell a file that was moved away from a folder, and reports each as both.
+    fn drop_empty_subtrees(&self, observations: &mut Observations) -> crate::model::Result<()> {
+        let (view, Observations { evidence, subtrees, messages, .. }) = (self.cache.snapshot()?, observations);
+        let inventory = Inventory::open(&view, self.id)?;
+        let mut keys: Vec<&str> =
+            evidence.iter().filter(|_| !subtrees.is_empty()).map(|(key, _)| key.as_str()).collect();
+        keys.sort_unstable();
+        for subtree in std::mem::take(subtrees) {
+            let prefix = subtree.prefix.as_str();
+            let arriving =
+                keys.get(keys.partition_point(|key| *key < prefix)).is_some_and(|key| key.starts_with(prefix));
+            if arriving || !inventory.scan(prefix, None, |_, entry| Ok(entry.is_tombstone()))? {
+                subtrees.push(subtree);
+            } else {
+                *messages -= 1;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! Asks the store about single keys: those in doubt, and open files that may have settled.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::StreamExt;
+
+use super::{Backoff, Call, Location, Part};
+use crate::cache::{Inventory, Lane, LocationState, Topic};
+use crate::model::Time;
+use crate::model::rules::{Evidence, Source};
+use crate::provider::describe;
+
+const KEYS_PER_ROUND: usize = 500;
+const PROBES_AT_ONCE: usize = 64;
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+impl Location {
+    pub(super) async fn run_probes(&self) {
+        let (mut scheduled, mut backoff) = (self.cache.subscribe(Topic::Probes(self.id)), Backoff::default());
+        loop {
+            scheduled.mark_unchanged();
+            let next = self.probe_due().await;
+            backoff.after(next.is_ok()).await;
+            if let Ok(next) = next {
+                tokio::select! {
+                    _ = scheduled.changed() => {}
+                    () = self.cache.clock().sleep_until(next) => {}
+                }
+            }
+        }
+    }
+
+    /// Probes one round of the keys that are due, and answers when to look again.
+    pub async fn probe_due(&self) -> Result<Time> {
+        let (now, mut keys, mut next) = (self.now(), Vec::new(), Time::NEVER);
+        let view = self.cache.snapshot()?;
+        let asked = LocationState::load(&view, self.id)?.tick;
+        Inventory::probes(&view, self.id, |time, key, _| {
+            next = time;
+            keys.extend((time <= now).then(|| key.to_owned()));
+            time <= now && keys.len() < KEYS_PER_ROUND
+        })?;
+        drop(view);
+        if keys.is_empty() {
+            if next == Time::NEVER {
+                self.set_trouble(Part::Probing, None);
+            }
+            return Ok(next);
+        }
+        let probes = futures::stream::iter(keys).map(|key| async {
+            self.vitals.count(Call::Probe);
+            (self.connection.store.probe(&key).await, key)
+        });
+        let (mut evidence, mut failure) = (Vec::new(), None);
+        for (answer, key) in probes.buffered(PROBES_AT_ONCE).collect::<Vec<_>>().await {
+            evidence.push(match answer {
+                Ok(sighting) => (key, Evidence::Seen { sighting, asked, source: Source::Probe }),
+                Err(error) => {
+                    failure = Some(describe(&error));
+                    (key, Evidence::Postponed(self.now() + RETRY_AFTER))
+                }
+            });
+        }
+        self.set_trouble(Part::Probing, failure);
+        self.cache.observe(Lane::Live, self.observations(evidence)).await?;
+        Ok(now)
+    }
+}

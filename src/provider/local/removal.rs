@@ -1,0 +1,81 @@
+//! Conditional removal on a disk, which has no preconditions: rename aside, verify, then finish or put back.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, RenameFlags};
+use sha2::{Digest, Sha256};
+
+use super::{is_absent, stat, version};
+use crate::provider::{OWN_NAME, Outcome};
+
+/// The same for each try, so that the next one finds what a crash left there.
+fn aside(path: &Path) -> PathBuf {
+    let digest = Sha256::digest(path.file_name().unwrap_or_default().as_encoded_bytes());
+    path.with_file_name(format!("{OWN_NAME}aside-{}", hex::encode(&digest[..12])))
+}
+
+fn holds(path: &Path, wanted: &str) -> io::Result<Option<bool>> {
+    Ok(stat(path)?.map(|metadata| version(&metadata) == wanted))
+}
+
+fn rename_if_free(from: &Path, to: &Path) -> io::Result<()> {
+    match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        // NFS lacks the flag, and a link does not replace either.
+        Err(rustix::io::Errno::INVAL) => std::fs::hard_link(from, to).and_then(|()| std::fs::remove_file(from)),
+        renamed => Ok(renamed?),
+    }
+}
+
+/// `Done` means that the wanted version is now aside.
+fn set_aside(path: &Path, wanted: &str) -> io::Result<Outcome> {
+    let aside = aside(path);
+    if stat(&aside)?.is_none() {
+        match holds(path, wanted)? {
+            Some(true) => std::fs::rename(path, &aside)?,
+            Some(false) => return Ok(Outcome::Changed),
+            None => return Ok(Outcome::Gone),
+        }
+    }
+    if holds(&aside, wanted)? == Some(true) { Ok(Outcome::Done) } else { put_back(path).map(|()| Outcome::Changed) }
+}
+
+pub fn put_back(path: &Path) -> io::Result<()> {
+    match rename_if_free(&aside(path), path) {
+        // A newer file has the name, and would have replaced this one.
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => std::fs::remove_file(aside(path)),
+        Err(error) if is_absent(&error) => Ok(()),
+        renamed => renamed,
+    }
+}
+
+pub fn delete(path: &Path, wanted: &str) -> io::Result<Outcome> {
+    let outcome = set_aside(path, wanted)?;
+    if outcome == Outcome::Done {
+        std::fs::remove_file(aside(path))?;
+    }
+    Ok(outcome)
+}
+
+pub fn relocate(path: &Path, wanted: &str, target: &Path) -> io::Result<Outcome> {
+    if target.symlink_metadata().is_ok() {
+        return Ok(if holds(target, wanted)? == Some(true) { Outcome::Done } else { Outcome::Taken });
+    }
+    // What can fail is tried before the file is touched, since a file that is put back counts as a new arrival.
+    let folder = target.parent().unwrap_or(target);
+    std::fs::create_dir_all(folder)?;
+    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
+    let device = |path: &Path| rustix::fs::stat(path).map(|stat| stat.st_dev);
+    if device(path.parent().unwrap_or(path)).is_ok_and(|own| Ok(own) != device(folder)) {
+        return Err(io::Error::new(ErrorKind::CrossesDevices, "the destination is on another file system"));
+    }
+    match set_aside(path, wanted)? {
+        Outcome::Done => {}
+        other => return Ok(other),
+    }
+    match rename_if_free(&aside(path), target) {
+        Ok(()) => Ok(Outcome::Done),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(Outcome::Taken),
+        Err(error) => Err(error),
+    }
+}
