@@ -1,0 +1,60 @@
+//! Which due files must stay: those rewritten since their commit, and those that any consumer still needs.
+
+use std::collections::BTreeMap;
+
+use super::is_half_done;
+use super::removal::{Removal, Verdict};
+use crate::cache::{Feed, Inventory, View};
+use crate::ingest::Place;
+use crate::model::Result;
+use crate::model::wire::FileState;
+use crate::stream::judge::{Decision, Judge};
+use crate::stream::stored::{Records, StreamRow};
+
+/// Brings each record up to date, and gives the files that must stay a verdict.
+pub fn screen(view: &impl View, stream: &str, place: &Place, due: &mut [Removal]) -> Result<()> {
+    let (row, location) = (StreamRow::load(view, stream)?, place.feed.location);
+    let (mut records, mut inventory) = (Records::open(view, &row)?, Inventory::open(view, location)?);
+    let mut held_by = BTreeMap::<String, Vec<usize>>::new();
+    for (index, removal) in due.iter_mut().enumerate() {
+        let record = records.get(&row.binding.identity(&removal.key))?.unwrap_or_default();
+        let entry = inventory.get(&removal.key)?.unwrap_or_default();
+        let why = match &entry.file {
+            _ if record.state != FileState::Committed || record.settled_at != removal.record.settled_at => {
+                Some("it was offered again")
+            }
+            None if is_half_done(&record) => None,
+            None => Some("it is already gone"),
+            Some(file) if record.location != location || file.written != record.written => {
+                Some("it was rewritten since its commit")
+            }
+            Some(_) if entry.open.is_some() || entry.doubt.is_some() => Some("it may be changing"),
+            Some(_) => None,
+        };
+        // On disk a file's version changes when only its time is set.
+        removal.version = entry.file.map_or_else(|| record.version.0.clone(), |file| file.version);
+        removal.record = record;
+        match why {
+            Some(why) => removal.verdict = Verdict::Kept(why.into()),
+            None => Feed::holders_above(view, location, &removal.key)?
+                .into_iter()
+                .for_each(|name| held_by.entry(name).or_default().push(index)),
+        }
+    }
+    drop((records, inventory));
+
+    for (holder, indexes) in held_by {
+        let row = StreamRow::load(view, &holder)?;
+        let mut judge = Judge::open(view, &row)?;
+        for index in indexes {
+            let finding = judge.look_up(&due[index].key)?;
+            let unfinished = finding.record.is_some_and(|record| {
+                matches!(record.state, FileState::Leased | FileState::Parked | FileState::Pending)
+            });
+            if unfinished || matches!(finding.decision, Decision::Take { .. } | Decision::Wait(_)) {
+                due[index].verdict = Verdict::Kept(format!("{holder} still needs it"));
+            }
+        }
+    }
+    Ok(())
+}

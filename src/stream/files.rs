@@ -1,0 +1,234 @@
+//! A stream's records as users see and change them: file states, explanations, retry, import and replay.
+
+use std::collections::BTreeSet;
+
+use super::Stream;
+use super::judge::{Decision, Hold, Judge, Why};
+use super::stored::{Binding, Records, StreamRow};
+use crate::cache::{Inventory, View};
+use crate::model::filter::Excluded;
+use crate::model::record::Record;
+use crate::model::wire::{Affected, File, FileState, ReplayRequest, StreamFile};
+use crate::model::{Error, Result, clip};
+
+const SAMPLE: usize = 100;
+const RECORDS_PER_COMMIT: usize = 10_000;
+
+impl Affected {
+    fn add(&mut self, url: impl FnOnce() -> String) {
+        self.files += 1;
+        self.sample.extend((self.sample.len() < SAMPLE).then(url));
+    }
+}
+
+fn shown(binding: &Binding, identity: &str, record: Record) -> StreamFile {
+    let Record {
+        version, size, modified_at, discovered_at, state, batch, replaces, settled_at, error, archive, ..
+    } = record;
+    let (url, key) = (binding.url(identity), binding.key(identity).unwrap_or(identity).to_owned());
+    let archive = archive.filter(|archive| archive.done_at.is_some());
+    StreamFile {
+        file: File { url, key, size, version: version.0, modified_at, discovered_at, replaces },
+        state,
+        batch: (batch > 0).then_some(batch),
+        commit_time: settled_at.filter(|_| state == FileState::Committed),
+        archive_time: archive.as_ref().and_then(|archive| archive.done_at),
+        archive_mode: archive.as_ref().map(|archive| archive.mode),
+        move_location: archive.and_then(|archive| archive.destination),
+        error: error.filter(|_| state != FileState::Leased),
+    }
+}
+
+impl StreamRow {
+    /// Up to `limit` records after the identity `after`, the last identity read, and whether more may follow.
+    /// The whole history includes the paths that the stream had before.
+    pub fn files(
+        &self,
+        view: &impl View,
+        state: Option<FileState>,
+        mut after: Option<String>,
+        limit: usize,
+        whole_history: bool,
+    ) -> Result<(Vec<StreamFile>, Option<String>, bool)> {
+        let prefix = if whole_history { String::new() } else { self.binding.identity(&self.binding.prefix) };
+        let (mut records, mut files, mut more) = (Records::open(view, self)?, Vec::new(), false);
+        loop {
+            let rest = records.slice(&prefix, after.clone().as_deref(), |identity, record, _| {
+                let wanted = state.is_none_or(|state| state == record.state);
+                more = wanted && files.len() == limit;
+                if !more {
+                    identity.clone_into(after.get_or_insert_default());
+                    files.extend(wanted.then(|| shown(&self.binding, identity, record)));
+                }
+                Ok(!more)
+            })?;
+            if more || rest.is_none() {
+                return Ok((files, after, more));
+            }
+        }
+    }
+
+    /// Whether the stream has been given the key's current version, why or why not, and its record.
+    pub fn explain(&self, view: &impl View, key: &str) -> Result<(bool, String, Option<StreamFile>)> {
+        let finding = Judge::open(view, self)?.look_up(key)?;
+        let recorded = finding.record.as_ref().map(|record| match record.state {
+            FileState::Committed if record.batch == 0 => "it was imported as already committed".to_owned(),
+            FileState::Committed => format!("it was committed in batch {}", record.batch),
+            FileState::Leased => format!("it is in batch {}, which is not committed yet", record.batch),
+            FileState::Parked => format!("it is parked: {}", record.error.as_deref().unwrap_or_default()),
+            FileState::Missing => "it vanished before it was read".to_owned(),
+            FileState::Superseded => "it was rewritten before it was read".to_owned(),
+            FileState::Pending => "it was to be offered again".to_owned(),
+        });
+        let reason = match finding.decision {
+            Decision::Take { .. } => "it is pending, and will be offered next",
+            Decision::Wait(Hold::Writer) => "it is being written again, and waits for its writer",
+            Decision::Wait(Hold::Probe) => "it waits for the store to say which version it holds",
+            Decision::Wait(Hold::EarlierBatch) => "it waits for the batch with its earlier version to be committed",
+            Decision::Wait(Hold::Marker) => "it waits for its folder's marker file",
+            Decision::Skip(Why::Excluded(Excluded::Hidden)) => "its name is hidden, and include_hidden is off",
+            Decision::Skip(Why::Excluded(Excluded::Glob)) => "it does not match the glob",
+            Decision::Skip(Why::Excluded(Excluded::Time)) => "its time lies outside modified_after and modified_before",
+            Decision::Skip(Why::Marker) => "it is the marker that other files wait for",
+            Decision::Skip(Why::BeforeStart) => "it was there before this consumer, which takes no existing files",
+            Decision::Skip(Why::OwnCopy) => "it is a copy that cleanup made",
+            Decision::Skip(Why::Overwrite) => {
+                "an earlier version was delivered; this is an overwrite, and allow_overwrites is off"
+            }
+            Decision::Skip(Why::Recorded) | Decision::Adopt | Decision::Gone => {
+                recorded.as_deref().unwrap_or("there is no such file")
+            }
+        };
+        let handed_over =
+            finding.record.as_ref().is_some_and(|record| record.batch > 0 || record.state == FileState::Committed);
+        let delivered =
+            handed_over && matches!(finding.decision, Decision::Skip(Why::Recorded) | Decision::Adopt | Decision::Gone);
+        Ok((delivered, reason.to_owned(), finding.record.map(|record| shown(&self.binding, &finding.identity, record))))
+    }
+}
+
+impl Stream {
+    /// Marks files as committed, whether or not the inventory has them yet.
+    pub async fn import(&self, urls: Vec<String>) -> Result<Affected> {
+        let identities = self.identities(&urls).await?;
+        self.update(move |txn, row| {
+            let (mut records, mut inventory) = (Records::open(txn, row)?, Inventory::open(txn, row.binding.location)?);
+            let (mut affected, mut changed) = (Affected::default(), Vec::new());
+            for identity in identities {
+                if records.get(&identity)?.is_none() {
+                    let file =
+                        inventory.get(row.binding.key(&identity).unwrap_or_default())?.and_then(|entry| entry.file);
+                    let record = file
+                        .map(|file| Record::of(&file, row.binding.location, FileState::Committed))
+                        .unwrap_or_default();
+                    affected.add(|| row.binding.url(&identity));
+                    changed.push((
+                        identity,
+                        Some(Record { state: FileState::Committed, settled_at: Some(txn.now), ..record }),
+                    ));
+                }
+            }
+            drop(records);
+            row.counts.committed += affected.files;
+            row.put_records(txn, changed).map(|()| Affected { skipped: urls.len() as u64 - affected.files, ..affected })
+        })
+        .await
+    }
+
+    async fn identities(&self, urls: &[String]) -> Result<BTreeSet<String>> {
+        self.rebind().await?;
+        let (sites, place) = (self.sites(), self.place(&self.row()?)?);
+        let identity = |text: &String| match sites.config.url(text)? {
+            url if place.url.contains(&url) => Ok(url.identity()),
+            _ => {
+                Err(Error::bad_request(format!("{:?} is not under the stream's path, {}", clip(text, 500), place.url)))
+            }
+        };
+        urls.iter().map(identity).collect()
+    }
+
+    /// Offers parked files again: all of them, or those named.
+    pub async fn retry(&self, urls: Option<Vec<String>>) -> Result<Affected> {
+        let named = match &urls {
+            Some(urls) => Some(self.identities(urls).await?),
+            None => None,
+        };
+        let wanted = named.as_ref().map(|named| named.len() as u64);
+        let parked = move |identity: &str, record: &Record| {
+            record.state == FileState::Parked && named.as_ref().is_none_or(|named| named.contains(identity))
+        };
+        let affected = self.offer_again(parked, false).await?;
+        Ok(Affected { skipped: wanted.map_or(affected.skipped, |wanted| wanted - affected.files), ..affected })
+    }
+
+    pub async fn replay(&self, ReplayRequest { from, to, dry_run }: ReplayRequest) -> Result<Affected> {
+        if from.zip(to).is_some_and(|(from, to)| from > to) {
+            return Err(Error::bad_request("`from` must not be later than `to`"));
+        }
+        let in_range = move |time| from.is_none_or(|from| time >= from) && to.is_none_or(|to| time < to);
+        self.offer_again(
+            move |_, record| record.state == FileState::Committed && record.settled_at.is_some_and(in_range),
+            dry_run,
+        )
+        .await
+    }
+
+    async fn offer_again(
+        &self,
+        chosen: impl Fn(&str, &Record) -> bool + Send + 'static,
+        dry_run: bool,
+    ) -> Result<Affected> {
+        self.rebind().await?;
+        let (mut chosen, mut affected, mut after) = (chosen, Affected::default(), None::<String>);
+        loop {
+            let (turn, row) = (self.turn().await, self.row()?);
+            let choosing = self.cache.read(move |view| {
+                let (binding, mut inventory, mut changed) =
+                    (&row.binding, Inventory::open(view, row.binding.location)?, Vec::new());
+                let rest = Records::open(view, &row)?.slice(
+                    &binding.identity(&binding.prefix),
+                    after.as_deref(),
+                    |identity, record, _| {
+                        if chosen(identity, &record) {
+                            let exists = inventory
+                                .get(binding.key(identity).unwrap_or_default())?
+                                .is_some_and(|entry| entry.file.is_some());
+                            if exists {
+                                affected.add(|| binding.url(identity))
+                            } else {
+                                affected.skipped += 1
+                            }
+                            // A parked file that is gone becomes a missing one.
+                            changed.extend(
+                                (exists || record.state == FileState::Parked).then(|| (identity.to_owned(), record)),
+                            );
+                        }
+                        Ok(changed.len() < RECORDS_PER_COMMIT)
+                    },
+                )?;
+                Ok((changed, rest, chosen, affected))
+            });
+            let changed;
+            (changed, after, chosen, affected) = choosing.await?;
+            if !dry_run && !changed.is_empty() {
+                let offering = self.update_in(turn, move |txn, row| {
+                    row.counts.parked -=
+                        changed.iter().filter(|(_, record)| record.state == FileState::Parked).count() as u64;
+                    row.reconsider(txn, changed.iter().map(|(identity, _)| identity))?;
+                    let pending = |record: Record| {
+                        let replaces = record.replaces || record.state == FileState::Committed;
+                        Record { state: FileState::Pending, replaces, settled_at: None, error: None, ..record }
+                    };
+                    row.put_records(
+                        txn,
+                        changed.into_iter().map(|(identity, record)| (identity, Some(pending(record)))),
+                    )
+                });
+                offering.await?;
+            }
+            if after.is_none() {
+                return Ok(affected);
+            }
+        }
+    }
+}

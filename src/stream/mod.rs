@@ -1,0 +1,129 @@
+//! Named, durable consumers: which files each has been given, in which batch, and what became of them.
+
+mod batches;
+mod cleanup;
+mod definition;
+mod drain;
+mod files;
+mod judge;
+mod offers;
+mod plan;
+mod stored;
+mod sweep;
+mod tally;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedMutexGuard, watch};
+
+pub use batches::Fate;
+pub use stored::{Members, StreamRow};
+pub use tally::Tally;
+
+use crate::cache::{Cache, Txn};
+use crate::ingest::{Place, Sites};
+use crate::model::Result;
+
+pub struct Streams {
+    cache: Cache,
+    sites: watch::Receiver<Arc<Sites>>,
+    handles: Mutex<HashMap<String, Arc<Stream>>>,
+}
+
+impl Streams {
+    pub fn new(cache: Cache, sites: watch::Receiver<Arc<Sites>>) -> Streams {
+        Streams { cache, sites, handles: Mutex::default() }
+    }
+
+    /// The stream need not exist yet.
+    pub fn handle(&self, name: &str) -> Arc<Stream> {
+        let fresh = || Stream {
+            name: name.to_owned(),
+            cache: self.cache.clone(),
+            sites: self.sites.clone(),
+            turn: Arc::default(),
+            changed: watch::Sender::default(),
+            drains: Mutex::default(),
+            cleaning: tokio::sync::Mutex::default(),
+            cleanup_problem: Mutex::default(),
+            tended: AtomicBool::new(false),
+        };
+        self.handles.lock().entry(name.to_owned()).or_insert_with(|| Arc::new(fresh())).clone()
+    }
+}
+
+pub struct Stream {
+    pub name: String,
+    cache: Cache,
+    sites: watch::Receiver<Arc<Sites>>,
+    /// Held from reading the stream's state until the change that follows is on disk.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    changed: watch::Sender<()>,
+    drains: Mutex<HashMap<u64, drain::Drain>>,
+    cleaning: tokio::sync::Mutex<()>,
+    cleanup_problem: Mutex<Option<String>>,
+    tended: AtomicBool,
+}
+
+type Turn = OwnedMutexGuard<()>;
+
+impl Stream {
+    pub fn row(&self) -> Result<StreamRow> {
+        StreamRow::load(&self.cache.snapshot()?, &self.name)
+    }
+
+    fn sites(&self) -> Arc<Sites> {
+        self.sites.borrow().clone()
+    }
+
+    pub fn place(&self, row: &StreamRow) -> Result<Place> {
+        self.sites().folder(&row.options.path)
+    }
+
+    async fn turn(&self) -> Turn {
+        self.turn.clone().lock_owned().await
+    }
+
+    /// The commit keeps the turn, so that it outlasts a caller who stops waiting.
+    async fn write<T: Send + 'static>(
+        &self,
+        turn: Turn,
+        action: impl FnOnce(&mut Txn) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (result, _turn) = self.cache.write(move |txn| Ok((action(txn)?, turn))).await?;
+        self.changed.send_replace(());
+        Ok(result)
+    }
+
+    /// Changes the stream's row, and whatever else `action` writes, in one commit.
+    pub async fn update<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&mut Txn, &mut StreamRow) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.update_in(self.turn().await, action).await
+    }
+
+    async fn update_in<T: Send + 'static>(
+        &self,
+        turn: Turn,
+        action: impl FnOnce(&mut Txn, &mut StreamRow) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let name = self.name.clone();
+        self.write(turn, move |txn| {
+            let mut row = StreamRow::load(txn, &name)?;
+            let result = action(txn, &mut row)?;
+            row.store(txn).map(|()| result)
+        })
+        .await
+    }
+
+    /// Cleans up and forgets in the background, for ever. Only the first call does anything.
+    pub async fn tend(self: Arc<Self>) {
+        if !self.tended.swap(true, Ordering::Relaxed) {
+            tokio::join!(self.run_cleanup(), self.run_sweeps());
+        }
+    }
+}
