@@ -26,13 +26,16 @@ class GcsStore:
         try:
             # The store unpacks an object whose content encoding is gzip; one named .gz is unpacked by the reader.
             blob.download_to_file(sink, if_generation_match=int(version), raw_download=key.endswith(".gz"))
+            # Emulators may ignore the precondition, and leave the generation out of their answer.
+            if blob.generation is None:
+                blob.reload()
         except NotFound:
             raise Missing from None
         except PreconditionFailed:
             raise (Superseded if self._bucket.blob(key).exists() else Missing) from None
         except Forbidden as error:
             raise Denied(str(error)) from None
-        if blob.generation is not None and str(blob.generation) != version:
+        if str(blob.generation) != version:
             raise Superseded
 
     def get(self, key: str) -> bytes:
