@@ -85,10 +85,10 @@ def test_batches_in_flight_get_a_run_each(lake, instance):
     assert len(Deployment(lake, instance, max_files_per_batch=1, max_in_flight=2).tick()) == 2
 
 
-def test_a_run_that_the_sensor_did_not_start_has_no_files():
-    @dagster.op
+def test_a_run_that_the_sensor_did_not_start_has_no_files(instance):
+    @dagster.asset
     def load(context):
         claim(context)
 
     with pytest.raises(filetide.FiletideError, match="files_sensor"):
-        dagster.job(lambda: load(), name="by_hand").execute_in_process()
+        dagster.materialize([load], instance=instance)

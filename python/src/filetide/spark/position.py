@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypedDict
 
 from filetide.batch import Batch
-from filetide.errors import FiletideError, LeaseLost
+from filetide.errors import FiletideError, LeaseLost, NotFound
 from filetide.spark.state import Report
 from filetide.stream import Stream
 from filetide.transport import LONG_POLL_SECONDS
@@ -69,7 +69,8 @@ class Position:
         for id in due:
             try:
                 self._commit(self._held.get(id) or self._fetch(id))
-            except LeaseLost:
+            except (LeaseLost, NotFound):
+                self._check(end)
                 self._commit(self._fetch(id))
             self._uncommitted.remove(id)
             if held := self._held.pop(id, None):
