@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from harness import azurite, cloudbox, ministack
+from harness import azurite, cloudbox, ministack, wait
 from harness.process import OFFLINE
 from support.folder import Folder
 from support.lake import Lake
@@ -16,6 +16,9 @@ for variable in list(os.environ):
     if variable.startswith(("AWS_", "AZURE_", "GOOGLE_", "AIRFLOW", "DAGSTER", "FILETIDE_SERVER", "FILETIDE_TOKEN")):
         del os.environ[variable]
 os.environ.update(OFFLINE, AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+
+# Spark and Airflow take long to start on a busy machine.
+wait.TIMEOUT_SECONDS = 200
 
 EMULATED = {
     "s3": (ministack, ministack.MinistackBucket),

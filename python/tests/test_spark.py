@@ -1,6 +1,7 @@
 """The streaming source in a real Spark with two executors."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -91,7 +92,6 @@ def test_binary_files_to_foreach_batch_after_the_application_is_killed(job, lake
     lake.land(contents)
     command = [sys.executable, "-m", "support.dying_driver", lake.path, tmp_path]
     with Group("driver", command, tmp_path, lake.worker_env | {"PYTHONPATH": str(Path(__file__).parent)}) as driver:
-        driver.wait_for(lambda: (tmp_path / "checkpoint/offsets/0").exists(), "the first batch")
         driver.wait_for_output("stuck")
     batches = {id: pq.read_table(f"{job.out}/batch={id}").to_pylist() for id in (0, 1)}
     interrupted = {row["path"] for row in batches.pop(1)}
@@ -117,8 +117,6 @@ def test_both_executors_read_and_content_can_stay_unread(job, lake):
     seen = []
 
     def with_executor(rows):
-        import os
-
         return [(row.length, row.content, os.getcwd()) for row in rows]
 
     job.run(lambda frame, _: seen.extend(frame.rdd.mapPartitions(with_executor).collect()))
@@ -130,10 +128,11 @@ def test_a_running_query_takes_files_as_they_come(job, lake):
     job.schema = "id int, day string"
     job.options |= {"cloudFiles.format": "csv", "sep": ";", "pathGlobFilter": "*.csv"}
     query = job.frame().writeStream.start(job.out, "parquet", checkpointLocation=str(job.checkpoint))
+    query.processAllAvailable()
     for id in (1, 2):
         name = f"day=d{id}/a.csv"
         lake.land({name: b"id;x\n%d;x\n" % id, f"{id}.txt": b"no"})
-        until(lambda: query.exception() or lake.states().get(name) == "committed", name)  # noqa: B023
+        until(lambda name=name: query.exception() or lake.states().get(name) == "committed", name)
         assert query.exception() is None
     query.stop()
     assert job.rows() == [{"id": 1, "day": "d1"}, {"id": 2, "day": "d2"}]
