@@ -25,6 +25,9 @@ const ASSUMED_QUEUE_RETENTION: Interval = Interval::days(4);
 const ROUTE_DELAY: Duration = Duration::from_secs(300);
 /// Keeps a queue that answers at once when it is empty from being polled without pause.
 const SHORTEST_EMPTY_POLL: Duration = Duration::from_millis(20);
+/// A full delivery that takes this long has queued somewhere. More receivers would only hold messages until they
+/// become visible again.
+const CONGESTED: Duration = Duration::from_millis(400);
 const RECEIVERS_ADDED_PER_DELIVERY: usize = 3;
 
 impl Location {
@@ -79,7 +82,7 @@ impl Location {
                 let started = Instant::now();
                 let Some(received) = self.stop.run_until_cancelled(queue.receive(patient)).await else { break };
                 let count = received.as_ref().map_or(0, |delivery| delivery.messages.len());
-                let busy = 2 * count >= capacity.batch;
+                let busy = 2 * count >= capacity.batch && (permanent || started.elapsed() < CONGESTED);
                 for _ in 0..if busy { RECEIVERS_ADDED_PER_DELIVERY } else { 0 } {
                     let one_more = |now| (now < capacity.receivers).then_some(now + 1);
                     if self.vitals.receivers.fetch_update(Relaxed, Relaxed, one_more).is_ok() {

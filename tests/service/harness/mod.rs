@@ -1,0 +1,264 @@
+//! Runs the service for a test: as the real binary, or in this process on a clock that the test moves.
+
+mod readers;
+
+use std::path::{Path, PathBuf};
+use std::process::{Output, Stdio};
+use std::sync::Once;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use filetide::Client;
+use filetide::config::{Config, ConfigSource, Secret};
+use filetide::model::clock::Clock;
+use filetide::server::Server;
+use filetide::wire::LocationStatus;
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+pub use readers::{Feed, Worker, keys};
+
+use crate::cloud::{Cloud, ENVIRONMENT};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_filetide");
+pub const TOKEN: &str = "dummy-admin-token";
+pub const DAY: Duration = Duration::from_secs(86_400);
+/// Only a test that is going to fail waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Waits until `look` answers something.
+#[track_caller]
+pub fn eventually<T>(mut look: impl AsyncFnMut() -> Option<T>) -> impl Future<Output = T> {
+    let (caller, started) = (std::panic::Location::caller(), Instant::now());
+    async move {
+        loop {
+            if let Some(found) = look().await {
+                return found;
+            }
+            assert!(started.elapsed() < PATIENCE, "the condition at {caller} never held");
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}
+
+#[track_caller]
+pub fn until(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    eventually(async move || holds().await.then_some(()))
+}
+
+/// Below the ports that the system hands out, so that it is still free after a restart.
+fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let candidates = std::iter::repeat_with(|| {
+        10_000 + ((std::process::id() * 500 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16
+    });
+    candidates.into_iter().find(|port| std::net::TcpStream::connect(("127.0.0.1", *port)).is_err()).unwrap()
+}
+
+pub fn use_dummy_credentials() {
+    static ONCE: Once = Once::new();
+    // SAFETY: only Rust code reads these variables, and it does so under the same lock.
+    ONCE.call_once(|| ENVIRONMENT.iter().for_each(|(name, value)| unsafe { std::env::set_var(name, value) }));
+}
+
+pub struct Service {
+    pub client: Client,
+    pub url: String,
+    pub clock: Clock,
+    pub environment: Vec<(String, String)>,
+    pub process: Option<Child>,
+    server: Option<Server>,
+    on_manual_clock: bool,
+    folder: TempDir,
+}
+
+impl Service {
+    /// Not yet started. It has a folder `in`, and relative paths in `config` count from beside that.
+    pub fn new(config: &str) -> Service {
+        let (folder, url) = (TempDir::new().unwrap(), format!("http://127.0.0.1:{}", free_port()));
+        std::fs::create_dir(folder.path().join("in")).unwrap();
+        let own = [("FILETIDE_SERVER", &url[..]), ("FILETIDE_TOKEN", TOKEN), ("HOME", folder.path().to_str().unwrap())];
+        let mut environment: Vec<_> =
+            ENVIRONMENT.into_iter().chain(own).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        environment.push(("PATH".into(), std::env::var("PATH").unwrap()));
+        let client = Client::new(Some(&url), Some(TOKEN)).unwrap();
+        let service = Service {
+            client,
+            url,
+            clock: Clock::system(),
+            environment,
+            process: None,
+            server: None,
+            on_manual_clock: false,
+            folder,
+        };
+        service.configure(config);
+        service
+    }
+
+    pub async fn binary(config: &str) -> Service {
+        Service::new(config).started().await
+    }
+
+    /// The binary, on the cloud's folder `in/`. `extra` goes on after the location's table.
+    pub async fn on(cloud: &Cloud, extra: &str) -> Service {
+        let mut service = Service::new(&(cloud.location("in/") + extra));
+        service.environment.push(("PUBSUB_EMULATOR_HOST".into(), cloud.address.clone()));
+        service.started().await
+    }
+
+    pub async fn on_manual_clock(config: &str) -> Service {
+        let mut service = Service::new(config);
+        (service.clock, service.on_manual_clock) = (Clock::manual(SystemTime::now().into()), true);
+        service.started().await
+    }
+
+    /// Also waits until the location `lake`, if there is one, has been listed or has failed.
+    pub async fn started(mut self) -> Service {
+        self.start().await;
+        let unlisted = |lake: LocationStatus| lake.listing.last_finished_at.is_none() && lake.health.cause.is_none();
+        until(async || !self.client.location("lake").await.is_ok_and(unlisted)).await;
+        self
+    }
+
+    pub fn configure(&self, config: &str) {
+        std::fs::write(
+            self.path("filetide.toml"),
+            format!("listen = '{}'\n{config}", self.url.trim_start_matches("http://")),
+        )
+        .unwrap();
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn inbox(&self) -> String {
+        self.path("in").to_str().unwrap().to_owned()
+    }
+
+    /// Writes a file below the folder `in`.
+    pub fn write(&self, key: &str, content: &str) {
+        let path = self.path("in").join(key);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(self.environment.clone())
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        command
+    }
+
+    pub async fn run(&self, arguments: &[&str]) -> Output {
+        self.command(arguments).output().await.unwrap()
+    }
+
+    /// What a command that must succeed printed.
+    pub async fn printed(&self, arguments: &[&str]) -> String {
+        let output = self.run(arguments).await;
+        assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The error of a command that must fail.
+    pub async fn refusal(&self, arguments: &[&str]) -> String {
+        let output = self.run(arguments).await;
+        assert_eq!(output.status.code(), Some(1), "{arguments:?}: {output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    pub async fn start(&mut self) {
+        if self.on_manual_clock {
+            use_dummy_credentials();
+            let source = ConfigSource { file: Some(self.path("filetide.toml")), ..ConfigSource::default() };
+            self.server = Some(
+                Server::start(Config::load(&source).unwrap(), source, Secret(TOKEN.into()), self.clock.clone())
+                    .await
+                    .unwrap(),
+            );
+            return;
+        }
+        let log = std::fs::File::create(self.path("log")).unwrap();
+        let mut process = self.command(&["serve"]).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        until(async || {
+            assert_eq!(process.try_wait().unwrap(), None, "{}", self.read("log"));
+            self.read("log").contains("is listening on")
+        })
+        .await;
+        self.process = Some(process);
+    }
+
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        let id = self.process.as_ref().and_then(Child::id).unwrap();
+        rustix::process::kill_process(rustix::process::Pid::from_raw(id as i32).unwrap(), signal).unwrap();
+    }
+
+    pub async fn stop(&mut self) {
+        if let Some(server) = self.server.take() {
+            return server.shut_down().await;
+        }
+        self.signal(rustix::process::Signal::TERM);
+        assert!(self.process.take().unwrap().wait().await.unwrap().success());
+    }
+
+    pub async fn kill(&mut self) {
+        self.process.take().unwrap().kill().await.unwrap();
+    }
+
+    pub async fn restart(&mut self) {
+        self.stop().await;
+        self.start().await;
+    }
+
+    pub async fn kill_and_restart(&mut self) {
+        self.kill().await;
+        self.start().await;
+    }
+
+    pub async fn lake(&self) -> LocationStatus {
+        self.client.location("lake").await.unwrap()
+    }
+
+    pub async fn trouble(&self) -> String {
+        eventually(async || self.lake().await.health.cause).await
+    }
+
+    pub async fn until_files(&self, count: u64) {
+        until(async || self.lake().await.files == count).await;
+    }
+
+    pub fn http(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
+        static HTTP: std::sync::LazyLock<reqwest::Client> = std::sync::LazyLock::new(|| {
+            // A connection belongs to the runtime of the test that opened it, so none is kept.
+            let builder = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).tls_certs_only([]);
+            builder.redirect(reqwest::redirect::Policy::none()).build().unwrap()
+        });
+        HTTP.request(method.parse().unwrap(), format!("{}{path}", self.url))
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the service's log\n{}", self.read("log"));
+        }
+    }
+}
+
+impl Cloud {
+    /// Acknowledging follows the commit, so afterwards every notice sent so far has had its effect.
+    pub async fn drained(&self) {
+        until(async || self.unacknowledged() == 0).await;
+    }
+}

@@ -1,0 +1,21 @@
+//! The real SDKs and the real binary against the project's own loopback servers, in one test program.
+
+mod cloud;
+mod harness;
+
+mod access;
+mod cleanup;
+mod commands;
+mod conformance;
+mod console;
+mod cursors;
+mod data_lake;
+mod folders;
+mod kills;
+mod loading;
+mod notices;
+mod operations;
+mod queues;
+mod reconciler;
+mod streams;
+mod triggers;
