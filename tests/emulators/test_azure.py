@@ -80,8 +80,7 @@ def test_a_renamed_file_arrives_under_its_new_name(bucket, serve):
     with bucket.losing_notices():
         bucket.put(target, b"rows")
         bucket.delete(source)
-    urls = {"sourceUrl": bucket.event_url(source), "destinationUrl": bucket.event_url(target)}
-    bucket.announce("BlobRenamed", "RenameFile", target, **urls)
+    bucket.announce_rename("BlobRenamed", "RenameFile", source, target)
 
     assert changes(feed.take(2)) == [("created", target), ("deleted", source)]
     assert service.files() == {target: 4}
@@ -99,8 +98,7 @@ def test_a_directory_is_renamed_and_deleted_with_no_events_for_its_files(bucket,
         for name in names:
             bucket.put(f"in/final/{name}")
             bucket.delete(f"in/staging/{name}")
-    urls = {"sourceUrl": bucket.event_url("in/staging"), "destinationUrl": bucket.event_url("in/final")}
-    bucket.announce("DirectoryRenamed", "RenameDirectory", "in/final", **urls)
+    bucket.announce_rename("DirectoryRenamed", "RenameDirectory", "in/staging", "in/final")
     assert changes(feed.take(4)) == [
         *created(f"in/final/{name}" for name in names),
         *(("deleted", f"in/staging/{name}") for name in names),

@@ -69,7 +69,8 @@ def test_only_committed_files_go_and_only_when_due(bucket, serve, mode):
     stream.lease()
     cleaner.land("pending.csv")
     files = stream.files()
-    assert [files[SOURCE + name]["state"] for name in kept[:3]] == ["parked", "leased", "pending"]
+    assert [files[SOURCE + name]["state"] for name in kept[:2]] == ["parked", "leased"]
+    assert "is pending" in str(cleaner.service.call("GET", "explain", url=bucket.url(SOURCE + "pending.csv")))
 
     cleaner.clean()
     assert bucket.contents() == cleaner.expected(kept=done + kept)
@@ -160,6 +161,19 @@ def test_a_move_never_overwrites(bucket, serve):
     moved_to = cleaner.stream.files()[SOURCE + "a.csv"]["move_location"].removeprefix(bucket.root)
     assert moved_to.startswith(ARCHIVE)
     assert bucket.contents() == {moved_to: b"a.csv", ARCHIVE + "a.csv": b"someone else's"}
+
+
+@pytest.mark.on("ministack", "minio")
+def test_a_file_that_was_uploaded_in_parts_moves_whole(bucket, serve):
+    cleaner = Cleaner(serve, bucket)
+    parts = [bytes(5 * 2**20), b"end"]
+    bucket.put_in_parts(SOURCE + "a b.bin", parts)
+    cleaner.stream.process(1)
+
+    cleaner.fall_due()
+    cleaner.clean()
+
+    assert bucket.contents() == {ARCHIVE + "a b.bin": b"".join(parts)}
 
 
 @pytest.mark.on("ministack")

@@ -128,7 +128,9 @@ def test_a_kill_in_the_middle_loses_and_repeats_nothing(bucket, serve):
     assert service.reconcile() == {"listed": len(keys), "found": 0, "vanished": 0}
     events += feed.take()
     assert changes(events) == created(keys)
-    assert {event["found_by"] for event in events} == {"notification"}
+    assert service.location()["counters"]["missed"] == 0
+    # A location with a webhook is listed at every start, and that listing may come before the notices.
+    assert bucket.settings["queue"] == "webhook" or {event["found_by"] for event in events} == {"notification"}
 
 
 def test_a_stop_acknowledges_what_was_committed(bucket, serve):

@@ -3,21 +3,10 @@
 import pytest
 
 from harness.feed import Feed, changes, created
+from harness.process import free_port
 from harness.service import LOCATION
 
 with_a_queue = pytest.mark.on("ministack", "azurite", "cloudbox", "pstest")
-
-
-def wait_for_trouble(service):
-    def trouble():
-        health = service.location()["health"]
-        return health if health["status"] != "ok" else None
-
-    return service.wait_for(trouble, "bad health")
-
-
-def wait_for_good_health(service):
-    service.wait_for(lambda: service.location()["health"]["status"] == "ok", lambda: f"health: {service.location()}")
 
 
 @with_a_queue
@@ -25,20 +14,21 @@ def test_a_missing_queue_is_named_and_its_return_heals(bucket, serve):
     bucket.delete_queue()
     service = serve()
     feed = Feed(service)
-    assert bucket.name in wait_for_trouble(service)["cause"]
+    assert bucket.name in service.wait_for_trouble()
+    bucket.put("in/meanwhile.csv")
 
     bucket.create_queue()
     bucket.put("in/a.csv")
 
-    assert changes(feed.take(1)) == created(["in/a.csv"])
-    wait_for_good_health(service)
+    assert changes(feed.take(2)) == created(["in/meanwhile.csv", "in/a.csv"])
+    service.wait_for_good_health()
 
 
 @pytest.mark.on("ministack", "minio", "azurite", "cloudbox")
 def test_a_missing_bucket_is_named(bucket, serve):
     service = serve(wait_for_listing=False, url=bucket.url("in/").replace(bucket.name, "no-such-bucket"))
 
-    assert "no-such-bucket" in wait_for_trouble(service)["cause"]
+    assert "no-such-bucket" in service.wait_for_trouble()
     assert not service.location()["listing"].get("last_finished_at")
 
 
@@ -52,13 +42,20 @@ def test_a_bucket_that_goes_missing_deletes_nothing_and_its_return_heals(bucket,
     bucket.s3.delete_bucket(Bucket=bucket.name)
 
     service.run("reconcile", LOCATION, status=1)
-    assert bucket.name in wait_for_trouble(service)["cause"]
+    assert bucket.name in service.wait_for_trouble()
     assert service.files() == {"in/a.csv": 4}
 
     bucket.s3.create_bucket(Bucket=bucket.name)
     bucket.put("in/b.csv")
-    wait_for_good_health(service)
+    service.wait_for_good_health()
     service.wait_for(lambda: service.files() == {"in/b.csv": 4}, "the listing to be tried again")
+
+
+@pytest.mark.on("pstest")
+def test_an_unreachable_pubsub_is_not_taken_for_an_idle_one(bucket, serve):
+    bucket.env["PUBSUB_EMULATOR_HOST"] = f"127.0.0.1:{free_port()}"
+
+    assert bucket.name in serve().wait_for_trouble()
 
 
 @pytest.mark.on("minio")
@@ -66,7 +63,7 @@ def test_a_wrong_secret_is_reported_without_being_shown(bucket, serve):
     bucket.env["AWS_SECRET_ACCESS_KEY"] = "wrong-dummy-secret"
     service = serve(wait_for_listing=False)
 
-    cause = wait_for_trouble(service)["cause"]
+    cause = service.wait_for_trouble()
     assert "SignatureDoesNotMatch" in cause
     assert "wrong-dummy-secret" not in cause
 

@@ -7,16 +7,6 @@ from harness.feed import Feed, Tail, changes, created
 every_route = pytest.mark.on("ministack-direct", "ministack-sns", "ministack-eventbridge")
 
 
-def upload_in_parts(bucket, key):
-    target = {"Bucket": bucket.name, "Key": key}
-    target["UploadId"] = bucket.s3.create_multipart_upload(**target)["UploadId"]
-    parts = [
-        {"PartNumber": number, "ETag": bucket.s3.upload_part(**target, PartNumber=number, Body=body)["ETag"]}
-        for number, body in enumerate([bytes(5 * 2**20), b"end"], start=1)
-    ]
-    bucket.s3.complete_multipart_upload(**target, MultipartUpload={"Parts": parts})
-
-
 @every_route
 def test_objects_reach_tail_once_each(bucket, serve):
     service = serve()
@@ -26,7 +16,7 @@ def test_objects_reach_tail_once_each(bucket, serve):
     for key in keys:
         bucket.put(key)
     bucket.s3.copy_object(Bucket=bucket.name, Key="in/copy.csv", CopySource=f"{bucket.name}/in/0.csv")
-    upload_in_parts(bucket, "in/parts.bin")
+    bucket.put_in_parts("in/parts.bin", [bytes(5 * 2**20), b"end"])
     keys += ["in/copy.csv", "in/parts.bin"]
 
     tail.events(len(keys))
@@ -63,7 +53,7 @@ def test_reconcile_finds_exactly_the_files_put_while_the_rule_was_removed(bucket
     assert changes(service.run("tail", service.path, "--no-follow")) == changes(tail.events(13))
 
 
-@pytest.mark.on("ministack-direct", "ministack-eventbridge", "minio")
+@pytest.mark.on("minio")
 def test_tags_are_no_event(bucket, serve):
     service = serve()
     feed = Feed(service)

@@ -22,6 +22,7 @@ SERVICES = "GCS PUBSUB PUBSUB_REST ADMIN FIRESTORE SECRETMANAGER TASKS BIGQUERY 
 class Cloudbox:
     storage: str
     pubsub: str
+    pubsub_rest: str
     admin: str
 
 
@@ -30,7 +31,7 @@ def serve(folder: Path):
     ports = {service: free_port() for service in SERVICES.split()}
     env = {"CLOUDBOX_HOST": "127.0.0.1"} | {f"CLOUDBOX_{service}_PORT": str(port) for service, port in ports.items()}
     with Process("cloudbox", [installed("cloudbox-python"), "-m", "cloudbox.main"], folder, env) as process:
-        used = [ports["GCS"], ports["PUBSUB"], ports["ADMIN"]]
+        used = [ports["GCS"], ports["PUBSUB"], ports["PUBSUB_REST"], ports["ADMIN"]]
         for port in used:
             process.wait_for_port(port)
         yield Cloudbox(*(f"127.0.0.1:{port}" for port in used))
@@ -101,16 +102,29 @@ class GoogleBucket(Bucket):
 class CloudboxBucket(GoogleBucket):
     """cloudbox publishes the notices, through a notification config."""
 
-    def __init__(self, cloudbox: Cloudbox, payload_format: str = "JSON_API_V1"):
+    def __init__(self, cloudbox: Cloudbox, payload_format: str = "JSON_API_V1", prefix: str = ""):
         super().__init__(cloudbox, cloudbox.pubsub)
         self._admin = cloudbox.admin
-        self._payload_format = payload_format
+        self._project = f"http://{cloudbox.pubsub_rest}/v1/projects/test"
+        self.env["CLOUDSDK_API_ENDPOINT_OVERRIDES_PUBSUB"] = f"http://{cloudbox.pubsub_rest}"
+        self._config = {
+            "topic": f"//pubsub.googleapis.com/{self.topic}",
+            "payload_format": payload_format,
+            "object_name_prefix": prefix,
+        }
         self._notify()
 
     def unacknowledged(self):
         subscriptions = requests.get(f"http://{self._admin}/api/pubsub/subscriptions").json()
         (ours,) = (entry for entry in subscriptions if entry["name"] == self.subscription)
         return ours["queueDepth"] + ours["unackedCount"]
+
+    def resources(self) -> dict:
+        """All that set-up could make or disturb."""
+        return {"rules": self._call("GET", f"{self._path}/notificationConfigs").json()["items"]} | {
+            kind: requests.get(f"{self._project}/{kind}", params={"pageSize": 10_000}).json()[kind]
+            for kind in ("topics", "subscriptions")
+        }
 
     @contextmanager
     def losing_notices(self):
@@ -119,5 +133,4 @@ class CloudboxBucket(GoogleBucket):
         self._notify()
 
     def _notify(self) -> None:
-        config = {"topic": f"//pubsub.googleapis.com/{self.topic}", "payload_format": self._payload_format}
-        self._config_id = self._call("POST", f"{self._path}/notificationConfigs", json=config).json()["id"]
+        self._config_id = self._call("POST", f"{self._path}/notificationConfigs", json=self._config).json()["id"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.process import Process, free_port, installed
 from harness.s3 import S3Bucket, client
 
-EVENTS = ["s3:ObjectCreated:*", "s3:ObjectRemoved:*", "s3:ObjectTagging:*"]
+EVENTS = ["s3:ObjectCreated:*", "s3:ObjectRemoved:*"]
 
 
 @contextmanager
@@ -33,12 +33,16 @@ class MinistackBucket(S3Bucket):
         super().__init__(endpoint)
         self._endpoint = endpoint
         self.sqs = client("sqs", endpoint)
+        self.sns = client("sns", endpoint)
+        # Whatever `endpoint` does not cover stays on the emulator too.
+        self.env["AWS_ENDPOINT_URL"] = endpoint
+        if route == "bare":
+            return
         self.queue = self.create_queue()
         self.settings["queue"] = self.queue
-        # `endpoint` covers S3 alone.
-        self.env |= {"AWS_ENDPOINT_URL_SNS": endpoint, "AWS_ENDPOINT_URL_STS": endpoint}
+        self.queue_arn = self._queue_attributes()["QueueArn"]
         connect = {"direct": self._direct, "sns": self._through_sns, "eventbridge": self._through_eventbridge}[route]
-        self.notify(connect(self._queue_attributes()["QueueArn"]))
+        self.notify(connect(self.queue_arn))
 
     def create_queue(self) -> str:
         return self.sqs.create_queue(QueueName=self.name, Attributes={"VisibilityTimeout": "2"})["QueueUrl"]
@@ -53,6 +57,15 @@ class MinistackBucket(S3Bucket):
         counts = self._queue_attributes()
         return int(counts["ApproximateNumberOfMessages"]) + int(counts["ApproximateNumberOfMessagesNotVisible"])
 
+    def resources(self) -> dict:
+        """All that set-up could make or disturb."""
+        return {
+            "rules": self.rules(),
+            "queues": self.sqs.list_queues()["QueueUrls"],
+            "topics": self.sns.list_topics()["Topics"],
+            "subscriptions": self.sns.list_subscriptions()["Subscriptions"],
+        }
+
     def _queue_attributes(self) -> dict:
         return self.sqs.get_queue_attributes(QueueUrl=self.queue, AttributeNames=["All"])["Attributes"]
 
@@ -60,10 +73,9 @@ class MinistackBucket(S3Bucket):
         return {"QueueConfigurations": [{"QueueArn": queue_arn, "Events": EVENTS}]}
 
     def _through_sns(self, queue_arn: str) -> dict:
-        sns = client("sns", self._endpoint)
-        topic = sns.create_topic(Name=self.name)["TopicArn"]
-        sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=queue_arn)
-        return {"TopicConfigurations": [{"TopicArn": topic, "Events": EVENTS}]}
+        self.topic = self.sns.create_topic(Name=self.name)["TopicArn"]
+        self.sns.subscribe(TopicArn=self.topic, Protocol="sqs", Endpoint=queue_arn)
+        return {"TopicConfigurations": [{"TopicArn": self.topic, "Events": EVENTS}]}
 
     def _through_eventbridge(self, queue_arn: str) -> dict:
         events = client("events", self._endpoint)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.wait import until
 
+REPOSITORY = Path(__file__).parents[3]
 CACHE = Path(
     os.environ.get("FILETIDE_CI_CACHE")
     or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "filetide-ci")
@@ -39,7 +40,7 @@ def free_port() -> int:
 
 def installed(name: str) -> Path:
     path = CACHE / "bin" / name
-    assert path.exists(), f"{path} is missing: run .ci/install-emulators"
+    assert path.exists(), f"{path} is missing: .ci/emulators installs it"
     return path
 
 

@@ -36,6 +36,15 @@ class S3Bucket(Bucket):
     def put(self, key, body=b"data"):
         self.s3.put_object(Bucket=self.name, Key=key, Body=body)
 
+    def put_in_parts(self, key: str, bodies: list[bytes]) -> None:
+        target = {"Bucket": self.name, "Key": key}
+        target["UploadId"] = self.s3.create_multipart_upload(**target)["UploadId"]
+        parts = [
+            {"PartNumber": number, "ETag": self.s3.upload_part(**target, PartNumber=number, Body=body)["ETag"]}
+            for number, body in enumerate(bodies, start=1)
+        ]
+        self.s3.complete_multipart_upload(**target, MultipartUpload={"Parts": parts})
+
     def delete(self, key):
         self.s3.delete_object(Bucket=self.name, Key=key)
 
@@ -47,6 +56,10 @@ class S3Bucket(Bucket):
     def notify(self, rules: dict) -> None:
         self._rules = rules
         self.s3.put_bucket_notification_configuration(Bucket=self.name, NotificationConfiguration=rules)
+
+    def rules(self) -> dict:
+        answer = self.s3.get_bucket_notification_configuration(Bucket=self.name)
+        return {kind: rules for kind, rules in answer.items() if kind != "ResponseMetadata"}
 
     @contextmanager
     def losing_notices(self):
