@@ -16,7 +16,7 @@ groups:
           summary: The cache cannot be written, so no arrival is recorded. Look at the disk.
 
       - alert: FiletideDiskNearlyFull
-        # A compaction or a backup needs room for a second copy of the cache.
+        # A backup needs room for a second copy of the cache.
         expr: filetide_disk_free_bytes < filetide_disk_used_bytes or filetide_disk_free_bytes < 2^29
         for: 15m
         labels: {severity: warning}
