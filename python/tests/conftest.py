@@ -6,8 +6,10 @@ from functools import cache
 
 import pytest
 
+from filetide import Client
 from harness import azurite, cloudbox, ministack, wait
-from harness.process import OFFLINE
+from harness.process import OFFLINE, Process
+from harness.service import BINARY
 from support.folder import Folder
 from support.lake import Lake
 
@@ -60,6 +62,22 @@ def lake(bucket, tmp_path, monkeypatch):
         yield lake
     finally:
         lake.close()
+
+
+@pytest.fixture
+def own_client(bucket, tmp_path, monkeypatch):
+    """A client that finds the token of a service that made its own. The service has a job and a volume."""
+    config = tmp_path / "filetide.toml"
+    config.write_text(
+        f"""
+        locations.inbox = {{ url = "{bucket.url("in/")}", settle = "0s" }}
+        jobs.load.command = ["cat"]
+        volumes."main.sales.landing" = "{bucket.url("in/team=sales/")}"
+        """
+    )
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".local/state"))
+    with Process("serve", [BINARY, "serve", "--config", config, "--listen", "127.0.0.1:0"], tmp_path) as service:
+        yield Client(service.wait_for_output(r"listening on (\S+)\n")[1])
 
 
 @pytest.fixture

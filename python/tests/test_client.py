@@ -10,8 +10,8 @@ import pytest
 import filetide
 from filetide import Client
 from filetide.transport import _local_token
-from harness.process import Process, free_port
-from harness.service import BINARY, TOKEN
+from harness.process import free_port
+from harness.service import TOKEN
 from harness.wait import until
 
 
@@ -159,22 +159,17 @@ def test_a_service_that_stays_away_is_unavailable():
         Client("127.0.0.1:7480")
 
 
-def test_triggers_with_the_token_that_the_service_made(bucket, tmp_path, monkeypatch):
-    inbox, config = bucket.path / "in", tmp_path / "filetide.toml"
-    config.write_text(f'[locations.inbox]\nurl = "file://{inbox}/"\nsettle = "0s"\n[jobs.load]\ncommand = ["cat"]\n')
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".local/state"))
-    with Process("serve", [BINARY, "serve", "--config", config, "--listen", "127.0.0.1:0"], tmp_path) as service:
-        client = Client(service.wait_for_output(r"listening on (\S+)\n")[1])
-        trigger = client.trigger("sales", inbox, job="load")
-        trigger.pause()
-        assert trigger.status()["paused"]
-        bucket.put("in/a.csv")
-        trigger.resume()
-        done = until(lambda: [run for run in trigger.runs() if run["status"] == "succeeded"], "a run")
-        assert done[0]["file_count"] == 1
-        trigger.delete()
-        with pytest.raises(filetide.NotFound):
-            trigger.status()
+def test_a_trigger_is_made_paused_and_deleted(own_client, bucket):
+    trigger = own_client.trigger("sales", bucket.path / "in", job="load")
+    trigger.pause()
+    assert trigger.status()["paused"]
+    bucket.put("in/a.csv")
+    trigger.resume()
+    done = until(lambda: [run for run in trigger.runs() if run["status"] == "succeeded"], "a run")
+    assert done[0]["file_count"] == 1
+    trigger.delete()
+    with pytest.raises(filetide.NotFound):
+        trigger.status()
 
 
 def test_the_local_token_is_for_loopback_only(tmp_path, monkeypatch):

@@ -192,6 +192,16 @@ def test_a_table_under_the_source_is_refused(lake, tmp_path):
             drain(lake.stream(), table)
 
 
+def test_a_volume_is_resolved(own_client, bucket, table):
+    bucket.put("in/team=sales/day=1/a.json", json_lines({"id": 1}))
+    own_client.reconcile("inbox")
+    stream = own_client.stream("sales", "/Volumes/main/sales/landing/")
+    with pytest.raises(ValueError, match="under the source path"):
+        drain(stream, bucket.url("in/team=sales/table"))
+    drain(stream, table)
+    assert list(types(table)) == ["id", "day"]
+
+
 def test_a_stream_with_several_batches_in_flight_is_refused(lake, table):
     with pytest.raises(ValueError, match="max_in_flight=1"):
         drain(lake.stream(max_in_flight=2), table)

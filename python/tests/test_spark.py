@@ -191,3 +191,31 @@ def test_a_schema_location_under_the_source_is_refused(job, lake):
     job.options["cloudFiles.schemaLocation"] = lake.url("_schema")
     with pytest.raises(PySparkException, match="under the source path"):
         job.frame()
+
+
+def test_a_job_moves_over_with_its_loaded_files_and_its_cleanup(job, lake, tmp_path):
+    lake.land_ids(1, 2, 3)
+    (tmp_path / "loaded.csv").write_text(f"path\n{lake.url('1.json')}\n")
+    lake.run("stream", "import", "sales", str(tmp_path / "loaded.csv"), "--path", lake.path)
+    job.options |= {
+        "cloudFiles.cleanSource": "MOVE",
+        "cloudFiles.cleanSource.moveDestination": lake.bucket.url("done/"),
+        "cloudFiles.cleanSource.retentionDuration": "0 seconds",
+        "filetide.metadataColumn": True,
+    }
+    job.run()
+    assert [row["_metadata"].file_name for row in job.rows()] == ["2.json", "3.json"]
+    lake.client.stream("sales").cleanup()
+    assert {"done/2.json", "done/3.json"} <= lake.bucket.contents().keys()
+
+
+def test_without_a_schema_location_a_bad_file_stops_the_query_and_is_not_lost(job, lake):
+    del job.options["cloudFiles.schemaLocation"]
+    job.schema = "id int"
+    lake.land({"bad.json": b'{"id": 1}\n{'})
+    with pytest.raises(PySparkException, match=r"bad\.json: invalid JSON at line 2"):
+        job.run()
+    job.schema = "id int, _rescued_data string"
+    job.options["mode"] = "PERMISSIVE"
+    job.run()
+    assert job.rows() == [{"id": None, "_rescued_data": '{"_corrupt_record":"{"}'}, {"id": 1, "_rescued_data": None}]
