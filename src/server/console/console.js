@@ -20,7 +20,16 @@ async function refresh() {
 
 async function load() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
-  return response.ok && !response.redirected ? new DOMParser().parseFromString(await response.text(), "text/html") : null;
+  if (!response.ok || response.redirected) return null;
+  return labelCells(new DOMParser().parseFromString(await response.text(), "text/html"));
+}
+
+// A narrow window has no room for a table's heading, so each cell carries its own.
+function labelCells(page) {
+  for (const cell of page.querySelectorAll("td")) {
+    cell.dataset.label = cell.closest("table").querySelectorAll("th")[cell.cellIndex]?.textContent ?? "";
+  }
+  return page;
 }
 
 // Rows come and go, so the focus returns to the same link or action, not to the same position.
@@ -38,4 +47,5 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
+labelCells(document);
 setTimeout(refresh, EVERY_MS);
