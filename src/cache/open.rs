@@ -48,7 +48,20 @@ impl Cache {
         Cache::start(Box::new(opener), clock)
     }
 
-    pub(super) fn start(opener: Opener, clock: Clock) -> Result<Cache> {
+    /// On other storage than a file, which is how tests make a disk fail.
+    pub fn on_backend<B: redb::StorageBackend>(
+        backend: impl Fn() -> B + Send + Sync + 'static,
+        clock: Clock,
+    ) -> Result<Cache> {
+        let blank = backend().len().is_ok_and(|length| length == 0);
+        let opener = move || Ok(builder().create_with_backend(backend())?);
+        if blank {
+            stamp(&opener()?)?;
+        }
+        Cache::start(Box::new(opener), clock)
+    }
+
+    fn start(opener: Opener, clock: Clock) -> Result<Cache> {
         let database = opener()?;
         check_format(&Snapshot(database.begin_read()?))?;
         let epoch = random_id();

@@ -1,5 +1,6 @@
 //! `filetide serve`
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -81,11 +82,17 @@ pub async fn run(Arguments { url, queue, config, data_dir, listen }: Arguments, 
 
 fn greet(server: &Server, admin_token: &Secret, output: Output) -> Result<()> {
     let address = format!("{}://{}", server.url.split(':').next().unwrap_or_default(), server.address);
-    let link = server.sign_in_link(admin_token);
+    // The link is as good as the admin token, so it is kept out of a service manager's logs.
+    let by_hand = server.address.ip().is_loopback() && std::env::var_os("JOURNAL_STREAM").is_none();
+    let link = if by_hand || std::io::stdout().is_terminal() {
+        server.sign_in_link(admin_token)
+    } else {
+        format!("{}/sign-in", server.url)
+    };
     output.show(&serde_json::json!({"listening_on": address, "console": link}), |_| {
         let mut lines = vec![
             format!("filetide is listening on {address}"),
-            format!("Console (this link signs you in, once): {link}"),
+            format!("Console{}: {link}", if link.contains('?') { " (this link signs you in, once)" } else { "" }),
         ];
         if let Some(location) = server.service.sites().locations.values().next() {
             let (root, program) = (&location.config.root, std::env::args().next().unwrap_or("filetide".into()));

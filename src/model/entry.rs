@@ -46,6 +46,8 @@ pub struct Announced {
     pub arrival: u64,
     /// The log position at which this content was first announced.
     pub written: u64,
+    /// For an arrival that a late delete revealed: the position at which its content had been logged as a rewrite.
+    pub arrived_as: Option<u64>,
     /// It was there before the location was enabled.
     pub existing: bool,
     /// The log position at which an existing file turned out to be an arrival after all.
@@ -266,6 +268,7 @@ impl Announced {
             self.replaces,
             self.origin.is_some(),
             self.promoted.is_some(),
+            self.arrived_as.is_some(),
         ];
         put_flags(flags, out);
         self.found_by.put(out);
@@ -285,11 +288,23 @@ impl Announced {
         put_some(&self.previous_tag, out);
         put_some(&self.origin, out);
         put_some(&self.promoted, out);
+        put_some(&self.arrived_as, out);
     }
 
     fn take_in(touched_at: Time, newest: &Option<Sequencer>, input: &mut &[u8]) -> Result<Announced> {
-        let [existing, arrival_time, own_floor, tag, previous_tag, missed, unclosed, replaces, origin, promoted] =
-            take_flags(input)?;
+        let [
+            existing,
+            arrival_time,
+            own_floor,
+            tag,
+            previous_tag,
+            missed,
+            unclosed,
+            replaces,
+            origin,
+            promoted,
+            arrived_as,
+        ] = take_flags(input)?;
         let (found_by, version, size) = (FoundBy::take(input)?, take_version(input)?, u64::take(input)?);
         let discovered_at = take_time_near(touched_at, input)?;
         let modified_at = take_time_near(discovered_at, input)?;
@@ -302,6 +317,7 @@ impl Announced {
             previous_tag: take_if(previous_tag, input)?,
             origin: take_if(origin, input)?,
             promoted: take_if(promoted, input)?,
+            arrived_as: take_if(arrived_as, input)?,
             version,
             size,
             modified_at,

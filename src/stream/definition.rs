@@ -158,6 +158,7 @@ impl Stream {
                         LocationState::load(view, place.feed.location).map(|state| state.head)
                     })?,
                     in_flight: in_flight.collect(),
+                    url: place.as_ref().ok().map(|place| place.url.to_string()),
                     problem: place.err().map(|error| error.detail).or_else(|| stream.cleanup_problem.lock().clone()),
                     name: row.name,
                     id: row.id,

@@ -1,9 +1,9 @@
 //! A stream's records as users see and change them: file states, explanations, retry, import and replay.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Stream;
-use super::judge::{Decision, Hold, Judge, Why};
+use super::judge::{Decision, Finding, Hold, Judge, Why};
 use super::stored::{Binding, Records, StreamRow};
 use crate::cache::{Inventory, View};
 use crate::model::filter::Excluded;
@@ -40,32 +40,49 @@ fn shown(binding: &Binding, identity: &str, record: Record) -> StreamFile {
 }
 
 impl StreamRow {
-    /// Up to `limit` records after the identity `after`, the last identity read, and whether more may follow.
+    /// Up to `limit` files after the identity `after`, the identity to go on after, and whether more follow.
     /// The whole history includes the paths that the stream had before.
     pub fn files(
         &self,
         view: &impl View,
         state: Option<FileState>,
-        mut after: Option<String>,
+        after: Option<String>,
         limit: usize,
         whole_history: bool,
     ) -> Result<(Vec<StreamFile>, Option<String>, bool)> {
-        let prefix = if whole_history { String::new() } else { self.binding.identity(&self.binding.prefix) };
-        let (mut records, mut files, mut more) = (Records::open(view, self)?, Vec::new(), false);
-        loop {
-            let rest = records.slice(&prefix, after.clone().as_deref(), |identity, record, _| {
-                let wanted = state.is_none_or(|state| state == record.state);
-                more = wanted && files.len() == limit;
-                if !more {
-                    identity.clone_into(after.get_or_insert_default());
-                    files.extend(wanted.then(|| shown(&self.binding, identity, record)));
-                }
-                Ok(!more)
+        let own = self.binding.identity(&self.binding.prefix);
+        let (mut records, mut found, mut from) = (Records::open(view, self)?, BTreeMap::new(), after.clone());
+        while found.len() <= limit {
+            from = records.slice(if whole_history { "" } else { &own }, from.as_deref(), |identity, record, _| {
+                found.extend(state.is_none_or(|state| state == record.state).then(|| (identity.to_owned(), record)));
+                Ok(found.len() <= limit)
             })?;
-            if more || rest.is_none() {
-                return Ok((files, after, more));
+            if from.is_none() {
+                break;
             }
         }
+        // A file that has not been in a batch yet has no record.
+        let after_key = after.as_deref().and_then(|identity| self.binding.key(identity));
+        if state.is_none_or(|state| state == FileState::Pending) && (after_key.is_some() || after.as_ref() < Some(&own))
+        {
+            let mut judge = Judge::open(view, self)?;
+            Inventory::open(view, self.binding.location)?.scan(&self.binding.prefix, after_key, |key, entry| {
+                let Finding { identity, file, record, decision, .. } = judge.consider(key, entry)?;
+                let on_page = found.len() <= limit || found.last_key_value().is_some_and(|(last, _)| identity < *last);
+                if let (Some(file), None, Decision::Take { .. } | Decision::Wait(_), true) =
+                    (file, record, decision, on_page)
+                {
+                    found.insert(identity, Record::of(&file, self.binding.location, FileState::Pending));
+                    if found.len() > limit + 1 {
+                        found.pop_last();
+                    }
+                }
+                Ok(on_page)
+            })?;
+        }
+        let more = found.len() > limit && found.pop_last().is_some();
+        let last = found.keys().next_back().cloned().or(after);
+        Ok((found.into_iter().map(|(identity, record)| shown(&self.binding, &identity, record)).collect(), last, more))
     }
 
     /// Whether the stream has been given the key's current version, why or why not, and its record.

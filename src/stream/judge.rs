@@ -82,7 +82,7 @@ impl<'a> Judge<'a> {
         self.consider(key, entry)
     }
 
-    fn consider<'k>(&mut self, key: &'k str, entry: Entry) -> Result<Finding<'k>> {
+    pub fn consider<'k>(&mut self, key: &'k str, entry: Entry) -> Result<Finding<'k>> {
         let identity = self.row.binding.identity(key);
         let record = self.records.get(&identity)?;
         let decision = self.decide(key, &entry, record.as_ref())?;
@@ -144,7 +144,7 @@ impl<'a> Judge<'a> {
             _ if !newer => Decision::Skip(Why::Recorded),
             // No history tells whether it was rewritten or made anew, and a lost file is the worse fault.
             _ if foreign => Decision::Take { replaces: true },
-            _ if file.arrival > record.written => Decision::Take { replaces: file.replaces },
+            _ if file.arrived_as.unwrap_or(file.arrival) > record.written => Decision::Take { replaces: file.replaces },
             _ if self.row.options.allow_overwrites => Decision::Take { replaces: true },
             _ => Decision::Skip(Why::Overwrite),
         }

@@ -17,5 +17,6 @@ mod notices;
 mod operations;
 mod queues;
 mod reconciler;
+mod simulation;
 mod streams;
 mod triggers;

@@ -184,6 +184,7 @@ async fn a_stream_left_idle_past_retention_catches_up_by_itself() {
     land(&cloud, &["in/done", "in/made-anew", "in/new"]).await;
     service.clock.advance(30 * DAY);
     expired(&service, &feed).await;
+    assert_eq!(worker.record("in/new").await.state, FileState::Pending);
     assert_eq!(worker.status().await.backlog.map(|backlog| (backlog.files, backlog.bytes)), Some((2, 8)));
     assert_eq!(keys(&worker.drain().await), ["in/made-anew", "in/new"]);
 }

@@ -165,6 +165,7 @@ impl Rules {
             found_by: finding.found_by,
             arrival: 0,
             written: 0,
+            arrived_as: None,
             existing: finding.existing,
             promoted: None,
             replaces: grew,
@@ -182,8 +183,8 @@ impl Rules {
             !(recreated || deleted || grew || old.size == 0 && file.size > 0)
         });
         if let Some(old) = rewritten {
-            let Announced { arrival, existing, promoted, replaces, arrival_floor, arrival_time, .. } = old;
-            file = Announced { arrival, existing, promoted, replaces, arrival_floor, arrival_time, ..file };
+            let Announced { arrival, arrived_as, existing, promoted, replaces, arrival_floor, arrival_time, .. } = old;
+            file = Announced { arrival, arrived_as, existing, promoted, replaces, arrival_floor, arrival_time, ..file };
             file.written = self.log(Kind::Modified, &file, finding.found_by, Audience::All);
         } else if !own_copy {
             let audience = if file.existing { Audience::TakesExisting } else { Audience::All };
@@ -200,7 +201,9 @@ impl Rules {
     /// Announces the current version as an arrival, if the delete that the entry holds is now known to precede it.
     fn arrive_late(&mut self, entry: &mut Entry, seen_since: bool) {
         let (Some(removal), Some(file)) = (&entry.removal, &entry.file) else { return };
-        if !ended(removal, file.previous_tag, entry, file, seen_since) {
+        // While the key is in doubt or open, its highest sequencer is not the announced version's.
+        if entry.doubt.is_some() || entry.open.is_some() || !ended(removal, file.previous_tag, entry, file, seen_since)
+        {
             return;
         }
         let sequenced = !entry.sighted && entry.newest.is_some();
@@ -218,7 +221,7 @@ impl Rules {
         if file.written <= file.arrival {
             file.written = position;
         }
-        file.arrival = position;
+        (file.arrival, file.arrived_as) = (position, Some(file.written));
         entry.file = Some(file);
         entry.removal = None;
         self.touch(entry);

@@ -62,11 +62,12 @@ impl Rules {
                     self.doubt(entry, Claim::default());
                 }
             }
-            Action::Removed { tag: None } if decisive => {
-                entry.sighted = !standing.newest;
+            // Without a sequencer the store is always asked: MinIO sends this notice for a delete marker's removal too.
+            Action::Removed { tag: None } if standing.newest && decisive => {
+                entry.sighted = false;
                 self.remove(entry, FoundBy::Notification);
             }
-            Action::Removed { tag: None } if agrees && entry.doubt.is_none() => self.duplicates += 1,
+            Action::Removed { tag: None } if standing.newest && agrees && entry.doubt.is_none() => self.duplicates += 1,
             Action::Removed { tag: None } => self.doubt(entry, standing.claims(Says::Removed, None)),
             _ => {
                 entry.sighted = true;

@@ -92,6 +92,8 @@ pub struct StreamStatus {
     #[serde(flatten)]
     #[schema(value_type = Object)]
     pub options: StreamOptions,
+    /// The folder that `path` leads to; absent while no location covers it.
+    pub url: Option<String>,
     pub created_at: Time,
     /// Pass it as `until` to drain what is there now.
     pub head: u64,
@@ -212,7 +214,7 @@ impl Reported {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum FileState {
-    /// Waits to be offered again
+    /// Waits to be offered
     #[default]
     Pending,
     /// In a batch that is not committed

@@ -20,6 +20,7 @@ use crate::server::extract::{Query, RawBody};
 use crate::service::Access;
 
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
+const INVITATION_LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_SESSIONS: usize = 1000;
 
 /// A session holds its token, and so ends when that leaves the configuration.
@@ -61,7 +62,10 @@ impl Sessions {
     /// A code that signs in with `token`, once.
     pub fn invite(&self, token: &Secret) -> String {
         let code = random_secret();
-        self.invitations.lock().insert(code.clone(), Session::new(token.clone()));
+        self.invitations.lock().insert(
+            code.clone(),
+            Session { ends: Instant::now() + INVITATION_LIFETIME, ..Session::new(token.clone()) },
+        );
         code
     }
 
