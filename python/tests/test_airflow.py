@@ -69,7 +69,6 @@ def airflow(lake, tmp_path):
         yield airflow
 
 
-@pytest.mark.timeout(600)
 def test_the_sensor_and_the_asset_watcher(airflow, lake, tmp_path):
     airflow.wait_for_tasks("sensed", "deferred", "none")
     lake.land_ids(1, folder="sensed/")
@@ -81,6 +80,9 @@ def test_the_sensor_and_the_asset_watcher(airflow, lake, tmp_path):
     (tmp_path / "fail-watched").touch()
     lake.land_ids(2, folder="watched/")
     airflow.wait_for_tasks("watched", "failed")
+    assert lake.states("watched") == {"watched/2.json": "leased"}
+    # Stands in for the lease's lapse: one short enough to wait for could also lapse under a run that is queued.
+    lake.client.stream("watched").batch(1).release()
     airflow.wait_for_tasks("watched", "failed", "success")
 
     # A new triggerer does not fire again for a committed file.

@@ -53,7 +53,7 @@ def test_available_now_ends_at_the_files_that_were_there(lake, driver):
     lake.land_ids(2)
     end = position.advance(position.initial(), 1)
     assert position.advance(end, 1) == end
-    assert lake.states() == {"1.json": "committed"}
+    assert lake.states() == {"1.json": "committed", "2.json": "pending"}
 
 
 def test_a_restore_that_undoes_a_batch_is_an_error_and_not_a_repeat(lake, driver):

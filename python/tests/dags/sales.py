@@ -22,7 +22,7 @@ def load(name, ticket=None):
             notes.writelines(file.key + "\n" for file in claimed.files)
 
 
-trigger = FilesTrigger("watched", INBOX + "watched/", {"lease_duration": "30 seconds"}, "filetide", poll_seconds=0.5)
+trigger = FilesTrigger("watched", INBOX + "watched/", {"glob": "*.json"}, "filetide", poll_seconds=0.5)
 
 
 @dag(schedule=[Asset("sales", watchers=[AssetWatcher(name="filetide", trigger=trigger)])])
