@@ -69,8 +69,7 @@ def test_only_committed_files_go_and_only_when_due(bucket, serve, mode):
     stream.lease()
     cleaner.land("pending.csv")
     files = stream.files()
-    assert [files[SOURCE + name]["state"] for name in kept[:2]] == ["parked", "leased"]
-    assert "is pending" in str(cleaner.service.call("GET", "explain", url=bucket.url(SOURCE + "pending.csv")))
+    assert [files[SOURCE + name]["state"] for name in kept[:3]] == ["parked", "leased", "pending"]
 
     cleaner.clean()
     assert bucket.contents() == cleaner.expected(kept=done + kept)
