@@ -20,6 +20,7 @@ pub struct Feed {
     pub prefix: String,
 }
 
+#[expect(clippy::large_enum_variant, reason = "an item is passed once and never stored")]
 pub enum Item<'a> {
     Logged(Logged<'a>),
     /// A file met while catching up on the positions after `after`, up to and including `through`.

@@ -106,7 +106,8 @@ pub struct KeyRange {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Subtree {
     pub prefix: String,
-    pub renamed_from: Option<String>,
+    /// Its old name, and when it got the new one.
+    pub renamed_from: Option<(String, Time)>,
 }
 
 impl Schedule {

@@ -153,11 +153,7 @@ impl Handler for Program {
             status = child.wait() => status.map_err(fatal)?,
             never = feeding => never,
         };
-        if status.success() {
-            Ok(Report::default())
-        } else {
-            Err(Failure::Files(format!("the command ended with {status}")))
-        }
+        if status.success() { Ok(Report::default()) } else { Err(Failure::Files(filetide::trigger::ending_of(status))) }
     }
 
     fn progress(&mut self, progress: &Progress) {
@@ -174,7 +170,7 @@ fn summary(Progress { batches, files, bytes: size, parked, missing, .. }: &Progr
         String::new()
     };
     let missing = if *missing > 0 { format!(" {missing} had vanished.") } else { String::new() };
-    format!("Loaded {files} files ({}) in {batches} batches.{parked}{missing}", bytes(*size))
+    format!("Files loaded: {files} ({}). Batches: {batches}.{parked}{missing}", bytes(*size))
 }
 
 pub async fn run(arguments: Arguments, context: &Context) -> Result<()> {
@@ -183,6 +179,12 @@ pub async fn run(arguments: Arguments, context: &Context) -> Result<()> {
     let (client, mut terminate, mut interrupt) =
         (context.client()?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let options = changes.applied_to(current_options(&client, &stream).await?, absolute(&path)?)?;
+    if options.path.starts_with('/')
+        && !options.path.starts_with("/Volumes/")
+        && !std::path::Path::new(&options.path).exists()
+    {
+        tracing::warn!("there is no folder {} on this machine", options.path);
+    }
     let mut stopped = false;
     let stop = async {
         futures::future::select(Box::pin(terminate.recv()), Box::pin(interrupt.recv())).await;

@@ -169,10 +169,15 @@ async fn files(client: &Client, name: &str, state: Option<FileState>, output: Ou
 }
 
 pub fn show_affected(affected: &Affected, what: &str, output: Output) -> Result<()> {
-    output.show(affected, |Affected { files, skipped, sample }| {
+    output.show(affected, |Affected { files, skipped, unknown, sample }| {
+        let unknown = if *unknown > 0 {
+            format!(" {unknown} of them match no known file; check their spelling.")
+        } else {
+            String::new()
+        };
         let sample: String = sample.iter().take(20).map(|url| format!("\n  {}", printable(url))).collect();
         format!(
-            "{files} files {what}; {skipped} were left as they are.{sample}{}",
+            "Files that {what}: {files}. Left as they are: {skipped}.{unknown}{sample}{}",
             if *files > 20 { "\n  ..." } else { "" }
         )
     })
@@ -189,18 +194,19 @@ async fn import(
         Some(path) => std::fs::read_to_string(&path).with_context(|| path.display().to_string())?,
         None => std::io::read_to_string(std::io::stdin())?,
     };
-    let urls = super::url_list::read(&text)?;
+    let (urls, uncommitted) = super::url_list::read(&text)?;
     if let Some(path) = path {
         client
             .put_stream(name, &StreamOptions { path: absolute(&path)?, ..current_options(client, name).await? })
             .await?;
     }
-    let mut total = Affected::default();
+    let mut total = Affected { skipped: uncommitted as u64, ..Affected::default() };
     for urls in urls.chunks(MAX_PAGE) {
         let affected = client
             .import(name, &ImportRequest { urls: urls.iter().map(|url| absolute(url)).collect::<Result<_>>()? })
             .await?;
         (total.files, total.skipped) = (total.files + affected.files, total.skipped + affected.skipped);
+        total.unknown += affected.unknown;
         total.sample.extend(affected.sample.into_iter().take(100 - total.sample.len()));
     }
     show_affected(&total, "are marked as committed", output)

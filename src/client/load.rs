@@ -1,5 +1,6 @@
 //! The loader's loop: lease a batch, hand it over while renewing the lease, and commit.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::narrow::{Narrowed, narrow};
@@ -102,11 +103,10 @@ impl Client {
             };
             loader.progress.waiting_for = next.waiting_for;
             match next.batch {
-                Some(batch) => {
-                    if !loader.work(batch, &mut stop).await? {
-                        return Ok(loader.progress);
-                    }
-                }
+                Some(batch) => match loader.work(batch, &mut stop).await? {
+                    ControlFlow::Break(()) => return Ok(loader.progress),
+                    ControlFlow::Continue(()) => {}
+                },
                 None if !next.pending => {
                     loader.judge_suspects(status.counts.committed > 0).await?;
                     if options.available_now {
@@ -131,8 +131,8 @@ impl Client {
 }
 
 impl<H: Handler> Loader<'_, H> {
-    /// Answers false if told to stop.
-    async fn work(&mut self, batch: Batch, stop: impl Future<Output = ()>) -> Result<bool> {
+    /// Breaks if told to stop.
+    async fn work(&mut self, batch: Batch, stop: impl Future<Output = ()>) -> Result<ControlFlow<()>> {
         let (client, lease) = (self.client, LeaseRequest { batch: batch.id, lease: batch.lease.clone() });
         let patience = self.options.give_up_after.saturating_sub(self.suspects.len()).max(1);
         let narrowed = tokio::select! {
@@ -141,16 +141,16 @@ impl<H: Handler> Loader<'_, H> {
             narrowed = narrow(self.handler, &batch, self.options.retries, patience) => Some(narrowed),
             lost = client.keep_lease(self.name, &lease, batch.lease_seconds) => {
                 tracing::warn!("{lost}; leaving it to its new worker");
-                return Ok(true);
+                return Ok(ControlFlow::Continue(()));
             }
         };
         match narrowed {
-            Some(Ok(narrowed)) => self.commit(batch, narrowed).await.map(|()| true),
+            Some(Ok(narrowed)) => self.commit(batch, narrowed).await.map(ControlFlow::Continue),
             unfinished => {
                 let _lapses_anyway = client.release(self.name, &lease).await;
                 match unfinished {
                     Some(Err(cause)) => Err(self.give_up(&cause).await?),
-                    _ => Ok(false),
+                    _ => Ok(ControlFlow::Break(())),
                 }
             }
         }
@@ -184,7 +184,13 @@ impl<H: Handler> Loader<'_, H> {
         let loaded = batch.files.len().saturating_sub(parked + missing + request.superseded.len());
         progress.batches += 1;
         progress.files += loaded as u64;
-        progress.bytes += batch.files.iter().map(|file| file.size).sum::<u64>();
+        let left_out: std::collections::HashSet<_> = [request.failed, request.missing, request.superseded]
+            .into_iter()
+            .flatten()
+            .map(|it| it.into_parts().0)
+            .collect();
+        progress.bytes +=
+            batch.files.iter().filter(|file| !left_out.contains(&file.url)).map(|file| file.size).sum::<u64>();
         (progress.parked, progress.missing) = (progress.parked + parked as u64, progress.missing + missing as u64);
         if loaded > 0 {
             (self.suspects, self.failure) = (Vec::new(), None);

@@ -5,6 +5,7 @@ mod location;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use jobs::{CommandJob, Completion, Destination, Job, JobKind, Smtp, SmtpSecurity, WebhookJob};
 pub use location::{AllowCleanup, AzureCredential, LocationConfig, QueueSource};
+pub use tls::Tls;
 
 use crate::model::url::{Provider, StorageUrl, absolute};
 use crate::model::wire::TriggerOptions;
@@ -64,13 +66,6 @@ impl Default for ConfigFile {
 enum Volume {
     Url(String),
     Nested(BTreeMap<String, Volume>),
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tls {
-    pub certificate: PathBuf,
-    pub key: PathBuf,
 }
 
 #[derive(Debug, Deserialize)]

@@ -14,7 +14,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         let cause = match misspelling(message) {
             Some(cause) => cause,
             None if curly => format!("{message}; the line has curly quotes, and TOML needs straight ones"),
-            None => message.to_owned(),
+            None => message.replace("f64", "a number"),
         };
         Error::bad_request(format!("line {line}: {cause}"))
     })

@@ -171,12 +171,10 @@ impl Location {
             Action::Ignored { .. } => {}
             Action::FolderRemoved => subtrees.extend(folder(&key).map(|prefix| Subtree { prefix, renamed_from: None })),
             Action::Renamed { from } if key.ends_with('/') => {
-                subtrees.extend(
-                    folder(&key).map(|prefix| Subtree {
-                        renamed_from: Some(format!("{from}{}", &prefix[key.len()..])),
-                        prefix,
-                    }),
-                );
+                subtrees.extend(folder(&key).map(|prefix| Subtree {
+                    renamed_from: Some((format!("{from}{}", &prefix[key.len()..]), time.unwrap_or(self.now()))),
+                    prefix,
+                }));
                 subtrees.extend(folder(&from).map(|prefix| Subtree { prefix, renamed_from: None }));
                 *gap |= own_bucket && from.is_empty();
             }

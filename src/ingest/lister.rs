@@ -13,9 +13,10 @@ use super::seen_keys::SeenKeys;
 use super::splitter::Splitter;
 use super::{Call, Location, Part};
 use crate::cache::{Applied, Checkpoint, Inventory, KeyRange, Lane, LocationState, Schedule};
+use crate::model::Time;
 use crate::model::codec::Codec;
 use crate::model::entry::Entry;
-use crate::model::notice::Sighting;
+use crate::model::notice::{Action, Order, Sighting, Write};
 use crate::model::rules::{Evidence, Source};
 use crate::model::url::is_folder_marker;
 use crate::model::wire::Reconciled;
@@ -35,7 +36,7 @@ const MAX_SKIPPED: usize = 10_000;
 pub(super) struct Scope {
     pub prefix: String,
     pub source: Source,
-    pub renamed_from: Option<String>,
+    pub renamed_from: Option<(String, Time)>,
     /// Only a full listing has one.
     pub checkpoint: Option<Checkpoint>,
 }
@@ -103,7 +104,9 @@ impl Location {
         if unlisted.is_some() || pass.scope.checkpoint.is_some() {
             self.set_trouble(Part::Unlisted, unlisted);
         }
-        pass.infer_deletions().await?;
+        if pass.began > 0 {
+            pass.infer_deletions().await?;
+        }
         Ok(pass.progress.lock().outcome)
     }
 }
@@ -275,7 +278,9 @@ impl Pass {
                 self.seen.insert(&key);
                 if entry.open.is_none()
                     && entry.doubt.is_none()
-                    && entry.file.is_some_and(|file| file.version == seen.version)
+                    && entry.file.is_some_and(|file| {
+                        file.version == seen.version && !(file.existing && self.scope.source == Source::Rename)
+                    })
                 {
                     continue;
                 }
@@ -289,19 +294,30 @@ impl Pass {
         let view = self.location.cache.snapshot()?;
         let mut inventory = Inventory::open(&view, self.location.id)?;
         let evidence = rows.into_iter().map(|(key, seen)| {
-            // A file that was still open under its old name is not finished by the rename.
-            let old_key =
-                self.scope.renamed_from.as_ref().map(|from| format!("{from}{}", &key[self.scope.prefix.len()..]));
-            let was_open =
-                old_key.map(|key| inventory.get(&key)).transpose()?.flatten().is_some_and(|entry| entry.open.is_some());
-            Ok((
-                key,
-                Evidence::Seen {
-                    sighting: Some(seen),
-                    asked,
-                    source: if was_open { Source::Poll } else { self.scope.source },
-                },
-            ))
+            let mut source = self.scope.source;
+            if let Some((from, time)) = &self.scope.renamed_from {
+                // Its time is from before the rename, so the first listing may have taken it for an existing file.
+                if inventory
+                    .get(&key)?
+                    .and_then(|entry| entry.file)
+                    .is_some_and(|file| file.existing && file.version == seen.version)
+                {
+                    let action = Action::Written(Write {
+                        version: Some(seen.version),
+                        size: Some(seen.size),
+                        ..Write::default()
+                    });
+                    return Ok((key, Evidence::Notice { action, order: Order::Unknown, time: Some(*time) }));
+                }
+                // A file that was still open under its old name is not finished by the rename.
+                if inventory
+                    .get(&format!("{from}{}", &key[self.scope.prefix.len()..]))?
+                    .is_some_and(|entry| entry.open.is_some())
+                {
+                    source = Source::Poll;
+                }
+            }
+            Ok((key, Evidence::Seen { sighting: Some(seen), asked, source }))
         });
         evidence.collect()
     }
@@ -355,7 +371,7 @@ impl Pass {
     /// A key is gone if the pass covered it and did not meet it, and nothing has been learned of it since.
     async fn infer_deletions(self: &Arc<Self>) -> Result<()> {
         let (location, mut after) = (&self.location, None::<String>);
-        while self.began > 0 {
+        loop {
             let pass = self.clone();
             let searching = location.cache.read(move |view| {
                 let (mut gone, mut read, mut last) = (Vec::new(), 0, String::new());

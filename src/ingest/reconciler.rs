@@ -155,7 +155,10 @@ impl Location {
     }
 
     pub(super) async fn run_polls(self: &Arc<Self>) {
-        while self.config.queue == QueueSource::None {
+        if self.config.queue != QueueSource::None {
+            return;
+        }
+        loop {
             self.cache.clock().sleep(self.config.poll_every).await;
             let polling = async {
                 let paths = self.consumed_paths(&self.cache.snapshot()?)?;

@@ -82,7 +82,26 @@ impl Serialize for Time {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        deserializer.deserialize_any(TimeVisitor)
+    }
+}
+
+struct TimeVisitor;
+
+impl<'de> de::Visitor<'de> for TimeVisitor {
+    type Value = Time;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a time like 2027-01-31T08:00:00Z")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Time, E> {
+        text.parse().map_err(E::custom)
+    }
+
+    /// TOML has dates without quotes.
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Time, A::Error> {
+        self.visit_str(&toml::value::Datetime::deserialize(de::value::MapAccessDeserializer::new(map))?.to_string())
     }
 }
 

@@ -69,6 +69,9 @@ pub trait Queue: Send + Sync {
     /// Consumes nothing.
     async fn inspect(&self) -> Result<QueueFacts>;
 
+    /// Waits until what had happened before the call has been acknowledged, if the queue can tell.
+    async fn flush(&self) {}
+
     /// Sends any acknowledgements that are still buffered.
     async fn close(&self) {}
 }

@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 
-use crate::config::{Config, ConfigSource, Secret};
+use crate::config::{Config, ConfigSource, Secret, Tls};
 use crate::model::clock::Clock;
 use crate::model::{Error, Result};
 use crate::service::{Service, Setup};
@@ -53,7 +53,7 @@ async fn listen(address: &str) -> std::io::Result<TcpListener> {
 
 impl Server {
     pub async fn start(config: Config, source: ConfigSource, admin_token: Secret, clock: Clock) -> Result<Server> {
-        let certificate = config.tls.as_ref().map(tls::acceptor).transpose()?;
+        let certificate = config.tls.as_ref().map(Tls::acceptor).transpose()?;
         let cache = crate::cache::Cache::open(&config.data_dir, clock)?;
         let unusable = |error| {
             Error::bad_request(format!("cannot listen on {}: {error}", config.listen))

@@ -1,4 +1,4 @@
-//! TLS from a certificate and a key, both read again on each reload.
+//! A listener that speaks TLS, and takes up a renewed certificate after a reload.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,33 +8,12 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{ServerConfig, crypto};
 use tokio_rustls::server::TlsStream;
 
 use crate::config::Tls;
 use crate::ingest::Sites;
-use crate::model::{Error, Result};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-
-pub fn acceptor(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor> {
-    let unreadable = |path: &std::path::Path, error| {
-        Error::bad_request(format!("[tls]: {} cannot be read as PEM: {error}", path.display()))
-    };
-    let chain = CertificateDer::pem_file_iter(certificate)
-        .and_then(Iterator::collect)
-        .map_err(|error| unreadable(certificate, error))?;
-    let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
-    let builder = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions();
-    let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-    let mut config = config
-        .map_err(|error| Error::bad_request(format!("[tls]: the certificate and key cannot be used: {error}")))?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
-}
 
 /// Handshakes run side by side, so that a silent client holds nobody up.
 pub struct Listener<L> {
@@ -58,7 +37,7 @@ impl<L: axum::serve::Listener<Io = TcpStream, Addr = SocketAddr>> axum::serve::L
         loop {
             tokio::select! {
                 biased;
-                Ok(()) = self.sites.changed() => match self.sites.borrow().config.tls.as_ref().map(acceptor) {
+                Ok(()) = self.sites.changed() => match self.sites.borrow().config.tls.as_ref().map(Tls::acceptor) {
                     Some(Ok(renewed)) => self.acceptor = renewed,
                     Some(Err(error)) => tracing::error!(%error, "the old certificate stays in use"),
                     None => {}

@@ -35,6 +35,8 @@ use crate::model::{Error, Result, Time};
 use crate::stream::Streams;
 use crate::trigger::Trigger;
 
+/// How long running jobs get to end by themselves at shutdown.
+const JOB_GRACE: std::time::Duration = std::time::Duration::from_secs(10);
 const DEFAULT_PAGE: usize = 1000;
 
 pub struct Service {
@@ -110,6 +112,12 @@ impl Service {
 
     /// Finishes the commits under way, acknowledges their messages, and releases the data folder.
     pub async fn shut_down(&self) {
+        let triggers = Vec::from_iter(self.triggers.lock().values().cloned());
+        let _cut_off_after_that = tokio::time::timeout(
+            JOB_GRACE,
+            futures::future::join_all(triggers.iter().map(|trigger| trigger.wind_down())),
+        )
+        .await;
         self.stop.cancel();
         let mut running = self.running.lock().await;
         self.sites().locations.values().for_each(|location| location.stop.cancel());

@@ -53,7 +53,7 @@ impl Access {
 
     pub async fn stream(&self, name: &str) -> Result<StreamStatus> {
         let stream = self.stream_handle(Role::Read, name)?;
-        stream.forget_drains();
+        stream.prepare_drain().await?;
         stream.status(Some(COUNT_ONE)).await
     }
 
@@ -83,7 +83,7 @@ impl Access {
             stream.put(options).await?;
         }
         let stream = self.service.streams.handle(name);
-        stream.forget_drains();
+        stream.prepare_drain().await?;
         stream.status(None).await
     }
 
@@ -163,7 +163,7 @@ impl Access {
         if wait || dry_run { pass.await.ok().flatten().ok_or_else(Error::stopping)?.map(Some) } else { Ok(None) }
     }
 
-    /// The first files that cleanup would remove now, and when the next falls due.
+    /// Some of the files that cleanup will remove, and when.
     pub async fn cleanup_preview(&self, name: &str) -> Result<CleanupReport> {
         self.stream_handle(Role::Read, name)?.preview_cleanup().await
     }

@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 
 use super::{Access, Service};
 use crate::cache::LocationState;
-use crate::config::{Config, Role};
+use crate::config::{Config, Role, Tls};
 use crate::ingest::{Location, Sites};
 use crate::model::wire::Done;
 use crate::model::{Error, Result};
@@ -43,6 +43,7 @@ impl Service {
         if needs_restart {
             (config.listen, config.data_dir, config.tls) = (listen.clone(), data_dir.clone(), tls.clone());
         }
+        config.tls.as_ref().map(Tls::acceptor).transpose()?;
         self.apply(config).await?;
         tracing::info!(needs_restart, "configuration reloaded");
         let rest = if needs_restart {

@@ -23,8 +23,17 @@ pub(super) enum Drain {
 }
 
 impl Stream {
+    /// Comes before a head is given out, so that the head covers what a folder's watch has yet to report.
+    pub async fn prepare_drain(&self) -> Result<()> {
+        self.forget_drains();
+        if let Some(queue) = self.place(&self.row()?).ok().and_then(|place| place.location.connection.queue.clone()) {
+            queue.flush().await;
+        }
+        Ok(())
+    }
+
     /// Whoever is told a head may start a new run with it, and that run needs a listing of its own.
-    pub fn forget_drains(&self) {
+    fn forget_drains(&self) {
         self.drains.lock().retain(|_, drain| !matches!(drain, Drain::Reaches(_)));
     }
 

@@ -52,7 +52,15 @@ impl StreamRow {
     ) -> Result<(Vec<StreamFile>, Option<String>, bool)> {
         let own = self.binding.identity(&self.binding.prefix);
         let (mut records, mut found, mut from) = (Records::open(view, self)?, BTreeMap::new(), after.clone());
-        while found.len() <= limit {
+        // The counts tell when to stop, which saves reading every record for a state that few or none have.
+        let most = match state {
+            Some(FileState::Parked) => self.counts.parked,
+            Some(FileState::Leased) => self.in_flight.values().map(|flight| flight.files).sum(),
+            Some(FileState::Missing) => self.counts.missing,
+            Some(FileState::Superseded) => self.counts.superseded,
+            _ => u64::MAX,
+        };
+        while found.len() <= limit && (found.len() as u64) < most {
             from = records.slice(if whole_history { "" } else { &own }, from.as_deref(), |identity, record, _| {
                 found.extend(state.is_none_or(|state| state == record.state).then(|| (identity.to_owned(), record)));
                 Ok(found.len() <= limit)
@@ -130,19 +138,27 @@ impl Stream {
         let identities = self.identities(&urls).await?;
         self.update(move |txn, row| {
             let (mut records, mut inventory) = (Records::open(txn, row)?, Inventory::open(txn, row.binding.location)?);
-            let (mut affected, mut changed) = (Affected::default(), Vec::new());
-            for identity in identities {
-                if records.get(&identity)?.is_none() {
-                    let file =
-                        inventory.get(row.binding.key(&identity).unwrap_or_default())?.and_then(|entry| entry.file);
-                    let record = file
-                        .map(|file| Record::of(&file, row.binding.location, FileState::Committed))
-                        .unwrap_or_default();
+            let (mut affected, mut changed) = (Affected::default(), BTreeMap::new());
+            for given in identities {
+                let mut look_up = |identity: &str| {
+                    inventory.get(row.binding.key(identity).unwrap_or_default()).map(|entry| entry?.file)
+                };
+                // Spark percent-encodes the paths that it reports.
+                let decoded = percent_encoding::percent_decode_str(&given).decode_utf8_lossy().into_owned();
+                let identity = if look_up(&given)?.is_none() && look_up(&decoded)?.is_some() { decoded } else { given };
+                if records.get(&identity)?.is_none() && !changed.contains_key(&identity) {
+                    let record =
+                        look_up(&identity)?.map(|file| Record::of(&file, row.binding.location, FileState::Committed));
                     affected.add(|| row.binding.url(&identity));
-                    changed.push((
+                    affected.unknown += u64::from(record.is_none());
+                    changed.insert(
                         identity,
-                        Some(Record { state: FileState::Committed, settled_at: Some(txn.now), ..record }),
-                    ));
+                        Some(Record {
+                            state: FileState::Committed,
+                            settled_at: Some(txn.now),
+                            ..record.unwrap_or_default()
+                        }),
+                    );
                 }
             }
             drop(records);
@@ -154,6 +170,7 @@ impl Stream {
 
     async fn identities(&self, urls: &[String]) -> Result<BTreeSet<String>> {
         self.rebind().await?;
+        self.prepare_drain().await?;
         let (sites, place) = (self.sites(), self.place(&self.row()?)?);
         let identity = |text: &String| match sites.config.url(text)? {
             url if place.url.contains(&url) => Ok(url.identity()),

@@ -26,6 +26,13 @@ impl Drop for Group {
     }
 }
 
+pub fn ending_of(status: std::process::ExitStatus) -> String {
+    status.code().map_or_else(
+        || format!("the command was ended by {status}"),
+        |code| format!("the command exited with status {code}"),
+    )
+}
+
 /// A program that outlived its killed parent would overlap with its own next attempt.
 pub fn end_with_parent(command: &mut Command) {
     #[cfg(target_os = "linux")]
@@ -62,7 +69,7 @@ impl Trigger {
                     closed = !read.is_ok_and(|length| keep_end(&mut output, &chunk[..length]));
                 }
                 status = child.wait() => break match status {
-                    Ok(status) => (!status.success()).then(|| format!("it ended with {status}")),
+                    Ok(status) => (!status.success()).then(|| ending_of(status)),
                     Err(error) => Some(error.to_string()),
                 },
                 () = &mut timeout => break Some(out_of_time(job)),

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use command::end_with_parent;
+pub use command::{end_with_parent, ending_of};
 pub use runner::Watching;
 pub use stored::TriggerRow;
 
@@ -38,6 +38,8 @@ pub struct Trigger {
     own_url: String,
     changed: watch::Sender<()>,
     outlook: Mutex<Outlook>,
+    /// Held during an attempt that would have to be made again if it were cut off.
+    attempting: tokio::sync::Mutex<()>,
     /// Cancelled when the trigger is deleted, or the service stops.
     pub stop: CancellationToken,
 }
@@ -93,6 +95,7 @@ impl Trigger {
             own_url: own_url.to_owned(),
             changed: watch::Sender::default(),
             outlook: Mutex::new(Outlook::idle()),
+            attempting: Default::default(),
             stop: CancellationToken::new(),
         }
     }
@@ -177,6 +180,11 @@ impl Trigger {
             Ok(())
         })
         .await
+    }
+
+    /// Waits for the attempt that is under way, and lets no other begin.
+    pub async fn wind_down(&self) {
+        std::mem::forget(self.attempting.lock().await);
     }
 
     pub async fn retry_parked(&self) -> Result<Affected> {

@@ -46,7 +46,7 @@ pub(super) fn out_of_time(job: &Job) -> String {
 
 impl Trigger {
     pub(super) async fn attempt(&self, row: TriggerRow) -> Result<()> {
-        let sites = self.sites();
+        let (attempting, sites) = (self.attempting.lock().await, self.sites());
         let job = sites
             .config
             .jobs
@@ -57,6 +57,7 @@ impl Trigger {
         }
         let awaits_callback =
             matches!(&job.kind, JobKind::Webhook(webhook) if webhook.completion == EndsWith::Callback);
+        let _attempting = (!awaits_callback).then_some(attempting);
         let beginning = self.update(move |txn, row, stream| row.begin_attempt(txn, stream, awaits_callback));
         let Some((stored, active)) = beginning.await? else { return Ok(()) };
         *self.outlook.lock() = Outlook::new(TriggerState::Running, format!("run {} to end", stored.run.id), None);

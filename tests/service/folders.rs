@@ -94,3 +94,24 @@ async fn the_services_own_data_is_left_out() {
     service.until_files(1).await;
     assert_eq!(service.client.reconcile("lake").await.unwrap().listed, 1);
 }
+
+#[tokio::test]
+async fn a_root_that_is_removed_and_made_again_makes_its_old_names_new() {
+    let (service, mut feed) = start("settle = '0s'").await;
+    service.write("a", "data");
+    feed.at_least(1).await;
+    fs::remove_dir_all(service.path("in")).unwrap();
+    service.write("a", "other data");
+    until(async || feed.news().await.contains(&"created a".into())).await;
+}
+
+#[tokio::test]
+async fn a_streams_head_covers_what_was_written_just_before() {
+    let (service, _) = start("").await;
+    for round in 1..=10 {
+        (0..200).for_each(|index| service.write(&format!("{round}/deep/{index}"), "data"));
+        let head =
+            service.client.put_stream("s", &filetide::wire::StreamOptions::new(service.inbox())).await.unwrap().head;
+        assert!(head >= 200 * round && service.lake().await.files == 200 * round);
+    }
+}

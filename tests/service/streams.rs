@@ -218,7 +218,7 @@ async fn reported_files_are_parked_recorded_as_missing_or_offered_at_their_new_v
     assert!(worker.record("in/good").await.commit_time.is_some());
     assert_eq!((worker.next().await, worker.status().await.counts.parked), (None, 1));
 
-    assert!(service.printed(&["stream", "retry", "s"]).await.starts_with("1 files"));
+    assert!(service.printed(&["stream", "retry", "s"]).await.contains("offered again: 1."));
     assert_eq!((keys(&worker.drain().await), worker.status().await.counts.parked), (vec!["in/bad"], 0));
 }
 
@@ -228,6 +228,13 @@ async fn an_import_skips_what_another_loader_committed_and_a_replay_offers_a_ran
     cloud.plant_old("in/not-yet-listed");
     let export = "\u{feff}path;size;commit_time\r\n\"s3://lake/in/a,1\";4;2026-01-01\r\ns3://lake/in/discovered-only;4;null\r\ns3://lake/in/not-yet-listed;3;2026-01-01\r\n";
     std::fs::write(service.path("state.csv"), export).unwrap();
+    std::fs::write(
+        service.path("state.json"),
+        r#"{"path": "s3://lake/in/discovered-only"} {"path": "s3://lake/in/a%2C1", "Commit Time": 17}"#,
+    )
+    .unwrap();
+    let imported = service.printed(&["stream", "import", "s", "state.json", "--path", "s3://lake/in", "--json"]).await;
+    assert_eq!(imported.trim(), r#"{"files":1,"skipped":1,"unknown":0,"sample":["s3://lake/in/a,1"]}"#);
     service.printed(&["stream", "import", "s", "state.csv", "--path", "s3://lake/in"]).await;
     service.client.reconcile("lake").await.unwrap();
     service.clock.advance(DAY);

@@ -362,3 +362,17 @@ async fn no_timing_breaks_a_timer_or_drops_a_file() {
         assert_eq!(delivered, cloud.keys(), "seed {seed}");
     }
 }
+
+#[tokio::test]
+async fn a_running_job_may_finish_when_the_service_is_told_to_stop() {
+    let job = "[jobs.j]\ncommand = ['sh', '-c', 'echo ran >> runs; until test -e go; do sleep 0.05; done']";
+    let mut service = Service::binary(&format!("{FOLDER}{job}\n[triggers.t]\npath = 'in'\njob = 'j'")).await;
+    service.write("a", "data");
+    until(async || service.read("runs") == "ran\n").await;
+    service.signal(rustix::process::Signal::TERM);
+    until(async || service.read("log").contains("stopping")).await;
+    std::fs::write(service.path("go"), "").unwrap();
+    service.process.take().unwrap().wait().await.unwrap();
+    service.start().await;
+    assert_eq!((service.ended_run(1).await.attempts, service.read("runs")), (1, "ran\n".into()));
+}

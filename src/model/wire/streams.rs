@@ -287,6 +287,8 @@ pub struct Affected {
     pub files: u64,
     /// Those that needed no change, or are gone from the store.
     pub skipped: u64,
+    /// For an import: those of `files` that the inventory does not have, such as deleted or mistyped ones.
+    pub unknown: u64,
     /// The first hundred of `files`.
     pub sample: Vec<String>,
 }
@@ -327,5 +329,6 @@ pub struct CleanupReport {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CleanupOutcome {
     pub url: String,
+    pub due_at: Time,
     pub outcome: String,
 }

@@ -82,7 +82,7 @@ where
     };
     let code = error.code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
     let fix = match code.as_str() {
-        "NoSuchBucket" => "; the bucket does not exist".to_owned(),
+        "NoSuchBucket" => "; the bucket does not exist, so check `url` and `endpoint`".to_owned(),
         "QueueDoesNotExist" | "AWS.SimpleQueueService.NonExistentQueue" => format!("; {}", super::QUEUE_GONE),
         "PermanentRedirect" | "AuthorizationHeaderMalformed" | "HTTP 301" => {
             "; set `region` to the bucket's region".to_owned()

@@ -14,6 +14,7 @@ use async_trait::async_trait;
 use notify::event::{AccessKind, AccessMode, CreateKind, ModifyKind, RemoveKind, RenameMode};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::walk::Walk;
 use super::{Folder, writers};
@@ -25,17 +26,29 @@ const MAX_WAITING_REPORTS: usize = 200_000;
 const MAX_REPORTS_PER_DELIVERY: usize = 10_000;
 /// How often an idle watch makes sure that its root is still the same.
 const ROOT_CHECK: Duration = Duration::from_millis(250);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 /// Only inotify reports that a writer has closed a file. Elsewhere every file waits to settle.
 const REPORTS_CLOSE: bool = cfg!(target_os = "linux");
 
 pub struct Watch {
     folder: Arc<Folder>,
     session: Arc<Mutex<Option<Session>>>,
+    /// Reaches the session, which is locked while it waits.
+    inbox: Arc<Mutex<Option<mpsc::SyncSender<Report>>>>,
+}
+
+enum Report {
+    Change(notify::Result<Event>),
+    /// Goes through the queue twice: the second time behind all that the kernel had when it first came.
+    Flush {
+        done: oneshot::Sender<()>,
+        again: bool,
+    },
 }
 
 impl Watch {
     pub(super) fn new(folder: Arc<Folder>) -> Watch {
-        Watch { folder, session: Arc::default() }
+        Watch { folder, session: Arc::default(), inbox: Arc::default() }
     }
 }
 
@@ -46,23 +59,35 @@ impl Queue for Watch {
     }
 
     async fn receive(&self, _patient: bool) -> Result<Delivery> {
-        let (folder, shared) = (self.folder.clone(), self.session.clone());
+        let (folder, shared, inbox) = (self.folder.clone(), self.session.clone(), self.inbox.clone());
         let receiving = tokio::task::spawn_blocking(move || {
             let mut session = shared.lock();
-            let Some(running) = &mut *session else {
-                *session = Some(Session::start(folder)?);
-                return Ok(Delivery { gap: true, ..Delivery::default() });
+            let Some(running) = session.as_mut().filter(|running| !running.overflowed.load(Ordering::Relaxed)) else {
+                // After an overflow new folders may have gone unreported too, so the watch starts afresh.
+                *session = None;
+                *inbox.lock() = Some(session.insert(Session::start(folder)?).sender.clone());
+                return Ok((Delivery { gap: true, ..Delivery::default() }, Vec::new()));
             };
-            running.receive().inspect_err(|_| *session = None)
+            let flushed = |running: &mut Session| {
+                if running.walks.is_empty() { std::mem::take(&mut running.flushes) } else { Vec::new() }
+            };
+            running.receive().map(|delivery| (delivery, flushed(running))).inspect_err(|_| *session = None)
         });
-        let mut delivery = receiving.await??;
+        let (mut delivery, flushed) = receiving.await??;
         // Nothing can be delivered again, so notices that are not committed must be made up for by a listing.
         let mut unacknowledged = Unacknowledged(Some(self.session.clone()));
         delivery.acknowledge = Some(Box::pin(async move {
             unacknowledged.disarm();
+            drop(flushed);
             Ok(())
         }));
         Ok(delivery)
+    }
+
+    async fn flush(&self) {
+        let (done, dropped) = oneshot::channel();
+        self.inbox.lock().as_ref().map(|inbox| inbox.try_send(Report::Flush { done, again: true }).is_ok());
+        let _ = tokio::time::timeout(FLUSH_TIMEOUT, dropped).await;
     }
 
     async fn inspect(&self) -> Result<QueueFacts> {
@@ -92,8 +117,11 @@ struct Session {
     watcher: RecommendedWatcher,
     /// The root with its links followed, as reports spell it.
     root: PathBuf,
-    root_identity: (u64, u64),
-    reports: mpsc::Receiver<notify::Result<Event>>,
+    /// Absent once the root has been moved or removed.
+    root_identity: Option<(u64, u64)>,
+    sender: mpsc::SyncSender<Report>,
+    reports: mpsc::Receiver<Report>,
+    flushes: Vec<oneshot::Sender<()>>,
     overflowed: Arc<AtomicBool>,
     /// New folders, whose first files came before their watch did.
     walks: Vec<Walk>,
@@ -145,14 +173,15 @@ fn watch_error(error: notify::Error) -> anyhow::Error {
 
 impl Session {
     fn start(folder: Arc<Folder>) -> Result<Session> {
-        let (root_identity, root) = (folder.root_identity()?, folder.root.canonicalize()?);
+        let (root_identity, root) = (Some(folder.root_identity()?), folder.root.canonicalize()?);
         let (sender, reports) = mpsc::sync_channel(MAX_WAITING_REPORTS);
         let overflowed = Arc::new(AtomicBool::new(false));
         let (overflow, own_data) = (overflowed.clone(), folder.own_data.as_ref().map(|key| root.join(key)));
+        let forwarder = sender.clone();
         let forward = move |report: notify::Result<Event>| {
             let first_path = report.as_ref().ok().and_then(|event| event.paths.first());
             let own = first_path.zip(own_data.as_ref()).is_some_and(|(path, own)| path.starts_with(own));
-            if !own && sender.try_send(report).is_err() {
+            if !own && forwarder.try_send(Report::Change(report)).is_err() {
                 overflow.store(true, Ordering::Relaxed);
             }
         };
@@ -160,29 +189,52 @@ impl Session {
         let config = notify::Config::default().with_follow_symlinks(false).with_event_kinds(kinds);
         let mut watcher = RecommendedWatcher::new(forward, config).map_err(watch_error)?;
         watcher.watch(&root, RecursiveMode::Recursive).map_err(watch_error)?;
-        Ok(Session { folder, watcher, root, root_identity, reports, overflowed, walks: Vec::new() })
+        Ok(Session {
+            folder,
+            watcher,
+            root,
+            root_identity,
+            sender,
+            reports,
+            flushes: Vec::new(),
+            overflowed,
+            walks: Vec::new(),
+        })
     }
 
     fn receive(&mut self) -> Result<Delivery> {
         let first = self.reports.recv_timeout(if self.walks.is_empty() { ROOT_CHECK } else { Duration::ZERO }).ok();
         let mut gathered = Gathered::default();
         for report in first.into_iter().chain(self.reports.try_iter()).take(MAX_REPORTS_PER_DELIVERY) {
-            match report {
+            let change = match report {
+                Report::Change(change) => change,
+                Report::Flush { done, again: true } => {
+                    self.watcher.configure(notify::Config::default()).map_err(watch_error)?;
+                    let _given_up_when_full = self.sender.try_send(Report::Flush { done, again: false });
+                    continue;
+                }
+                Report::Flush { done, .. } => {
+                    self.flushes.push(done);
+                    continue;
+                }
+            };
+            match change {
                 Ok(event) if event.need_rescan() => self.overflowed.store(true, Ordering::Relaxed),
-                Ok(event) => self.gather(&event, &mut gathered)?,
+                Ok(event)
+                    if matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)))
+                        && event.paths.first() == Some(&self.root) =>
+                {
+                    self.root_identity = None;
+                }
+                Ok(event) => self.gather(&event, &mut gathered),
                 Err(error) if matches!(error.kind, notify::ErrorKind::MaxFilesWatch) => return Err(watch_error(error)),
                 // A folder that cannot be watched cannot be listed either, and the listing reports it.
                 Err(error) => tracing::warn!(%error, "part of the folder is not watched"),
             }
         }
-        if self.overflowed.load(Ordering::Relaxed) {
-            // New folders may have gone unreported too, so the watch starts afresh.
-            tracing::warn!(folder = %self.root.display(), "too many changes at once; listing the folder");
-            *self = Session::start(self.folder.clone())?;
-            return Ok(Delivery { gap: true, ..Delivery::default() });
-        }
 
         let Gathered { order, histories, new_folders, mut messages } = gathered;
+        let deletes = histories.values().any(|history| history.removed);
         messages.extend(order.into_iter().filter_map(|key| self.notice(histories[&key], key)));
         if !new_folders.is_empty() {
             // The watcher answers between rounds of its work, and so only after it has added their watches.
@@ -190,7 +242,9 @@ impl Session {
             self.walks.extend(new_folders.into_iter().map(|prefix| Walk::new(self.folder.clone(), prefix)));
         }
         self.walk_new_folders(&mut messages);
-        if self.folder.root_identity()? != self.root_identity {
+        // When the root is removed with its files, their deletions must get through first: they make later files of the
+        // same names arrivals.
+        if !deletes && Some(self.folder.root_identity()?) != self.root_identity {
             bail!("the folder {} was replaced or unmounted", self.root.display());
         }
         Ok(Delivery { messages, ..Delivery::default() })
@@ -200,22 +254,19 @@ impl Session {
         path.strip_prefix(&self.root).ok()?.to_str().map(Into::into)
     }
 
-    fn gather(&self, event: &Event, gathered: &mut Gathered) -> Result<()> {
-        let Some(path) = event.paths.first() else { return Ok(()) };
+    fn gather(&self, event: &Event, gathered: &mut Gathered) {
+        let Some(path) = event.paths.first() else { return };
         let Some(key) = self.key(path) else {
             if matches!(event.kind, EventKind::Create(_) | EventKind::Modify(ModifyKind::Name(RenameMode::To))) {
                 gathered
                     .messages
                     .push(Err(Unreadable { body: format!("{path:?}"), reason: "the name is not UTF-8".into() }));
             }
-            return Ok(());
+            return;
         };
         let is_folder = || path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
         let mut writing = self.folder.writing.lock();
         match event.kind {
-            EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)) if key.is_empty() => {
-                bail!("the folder {} was moved or removed", self.root.display())
-            }
             EventKind::Create(CreateKind::Folder) => gathered.new_folders.push(format!("{key}/")),
             EventKind::Remove(RemoveKind::Folder) | EventKind::Modify(ModifyKind::Name(RenameMode::Both)) => {}
             EventKind::Modify(ModifyKind::Name(RenameMode::To | RenameMode::Any)) if is_folder() => {
@@ -260,7 +311,6 @@ impl Session {
             }
             _ => {}
         }
-        Ok(())
     }
 
     fn notice(&self, history: History, key: String) -> Option<Message> {

@@ -59,7 +59,9 @@ struct Overview {
 }
 
 pub async fn overview(Visit { access, frame }: Visit) -> Page {
-    let cards = access.locations()?.locations.into_iter().map(|status| Card::of(&access, status));
+    let mut locations = access.locations()?.locations;
+    locations.sort_by_key(|location| std::cmp::Reverse(location.health.status));
+    let cards = locations.into_iter().map(|status| Card::of(&access, status));
     page(Overview { cards: futures::future::try_join_all(cards).await?, frame })
 }
 

@@ -8,9 +8,24 @@ use crate::model::wire::label;
 pub trait Count {
     fn grouped(&self) -> String;
     fn bytes(&self) -> String;
+    fn files(&self) -> String;
+    fn seconds(&self) -> String;
 }
 
 impl Count for u64 {
+    fn files(&self) -> String {
+        format!("{} file{}", self.grouped(), if *self == 1 { "" } else { "s" })
+    }
+
+    fn seconds(&self) -> String {
+        match *self {
+            seconds @ 0..120 => format!("{seconds} s"),
+            seconds @ 120..7200 => format!("{} min", seconds / 60),
+            seconds @ 7200..172_800 => format!("{} h", (seconds + 1800) / 3600),
+            seconds => format!("{} days", (seconds + 43_200) / 86_400),
+        }
+    }
+
     fn grouped(&self) -> String {
         indicatif::HumanCount(*self).to_string()
     }
@@ -28,13 +43,11 @@ pub trait Relative {
 impl Relative for Time {
     fn relative(&self) -> String {
         let now = Time::from(SystemTime::now());
-        let amount = match now.since(*self).max(self.since(now)).as_secs() {
-            0..2 => return "just now".into(),
-            seconds @ 2..120 => format!("{seconds} s"),
-            seconds @ 120..7200 => format!("{} min", seconds / 60),
-            seconds @ 7200..172_800 => format!("{} h", (seconds + 1800) / 3600),
-            seconds => format!("{} days", (seconds + 43_200) / 86_400),
-        };
+        let seconds = now.since(*self).max(self.since(now)).as_secs();
+        if seconds < 2 {
+            return "just now".into();
+        }
+        let amount = seconds.seconds();
         if *self > now { format!("in {amount}") } else { format!("{amount} ago") }
     }
 }

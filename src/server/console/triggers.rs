@@ -28,11 +28,18 @@ struct Trigger {
     frame: Frame,
     trigger: TriggerStatus,
     runs: Vec<Run>,
+    /// The first that are parked.
+    files: Vec<File>,
 }
 
 pub async fn trigger(Visit { access, frame }: Visit, Path(name): Path<String>) -> Page {
     let runs = access.runs(&name).await?.runs.into_iter().take(ROWS).collect();
-    page(Trigger { trigger: access.trigger(&name).await?, frame, runs })
+    let (trigger, parked) = (
+        access.trigger(&name).await?,
+        StreamFilesQuery { state: Some(FileState::Parked), cursor: None, limit: Some(ROWS) },
+    );
+    let files = access.trigger_files(&name, parked).await?.files.into_iter().map(|parked| parked.file).collect();
+    page(Trigger { trigger, frame, runs, files })
 }
 
 pub async fn act(Path(name): Path<String>, Submission(Visit { access, .. }, fields): Submission) -> Page {

@@ -116,11 +116,12 @@ impl Stream {
         Ok(Pass { stream: self, destination: destination(&sites, &place, &setting)?, sites, place, setting })
     }
 
-    /// A dry run of the first round only.
+    /// A dry run of one round of files, due or not, soonest first.
     pub async fn preview_cleanup(&self) -> Result<CleanupReport> {
         let (pass, mut report) = (self.pass().await?, CleanupReport::default());
-        let (due, _) = pass.find_due(None, &mut report).await?;
-        pass.rehearse(due).await?.into_iter().for_each(|removal| pass.note(removal, &mut report));
+        let mut next = pass.rehearse(pass.find_due(Time::NEVER, None, &mut report).await?.0).await?;
+        next.sort_by_key(|removal| removal.record.settled_at);
+        next.into_iter().for_each(|removal| pass.note(removal, &mut report));
         Ok(report)
     }
 
@@ -128,7 +129,7 @@ impl Stream {
         let (pass, mut report, mut after) = (self.pass().await?, CleanupReport::default(), None);
         loop {
             let due;
-            (due, after) = pass.find_due(after, &mut report).await?;
+            (due, after) = pass.find_due(self.cache.clock().now(), after, &mut report).await?;
             if !due.is_empty() {
                 let removals = if dry_run { pass.rehearse(due).await? } else { pass.remove(due).await? };
                 removals.into_iter().for_each(|removal| pass.note(removal, &mut report));
@@ -157,11 +158,12 @@ impl Pass<'_> {
 
     async fn find_due(
         &self,
+        now: Time,
         after: Option<String>,
         report: &mut CleanupReport,
     ) -> Result<(Vec<Removal>, Option<String>)> {
         let row = Self::check_unchanged(self.stream.row()?, &self.place, &self.setting)?;
-        let (now, mut next_due_at) = (self.place.location.now(), report.next_due_at);
+        let mut next_due_at = report.next_due_at;
         let searching = self.stream.cache.read(move |view| {
             let (binding, setting) = (&row.binding, &row.options.clean_source);
             let (mut inventory, mut due) = (Inventory::open(view, binding.location)?, Vec::new());
@@ -213,6 +215,7 @@ impl Pass<'_> {
     fn note(&self, removal: Removal, report: &mut CleanupReport) {
         let moves = self.setting.mode == CleanupMode::Move;
         let target = || self.target(&removal.key).map(|url| url.to_string()).unwrap_or_default();
+        let due_at = removal.record.settled_at.unwrap_or_default() + self.setting.retention.0;
         let outcome = match removal.verdict {
             Verdict::Undecided if moves => format!("would be moved to {}", target()),
             Verdict::Undecided => "would be deleted".to_owned(),
@@ -232,9 +235,11 @@ impl Pass<'_> {
         };
         report.due += 1;
         if report.files.len() < REPORTED_FILES {
-            report
-                .files
-                .push(CleanupOutcome { url: format!("{}{}", self.place.location.url_base, removal.key), outcome });
+            report.files.push(CleanupOutcome {
+                url: format!("{}{}", self.place.location.url_base, removal.key),
+                due_at,
+                outcome,
+            });
         }
     }
 

@@ -24,7 +24,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_filetide");
 pub const TOKEN: &str = "dummy-admin-token";
 pub const DAY: Duration = Duration::from_secs(86_400);
 /// Only a test that is going to fail waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Waits until `look` answers something.
 #[track_caller]

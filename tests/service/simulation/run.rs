@@ -91,6 +91,7 @@ impl Run {
             }
             self.check_removals()?;
             self.note_runs()?;
+            self.note_unplaced_deletes()?;
             if let Ok(key) = std::env::var("FILETIDE_KEY") {
                 let (entry, world) = (
                     Inventory::open(&self.node.cache.snapshot()?, self.node.location.id)?.get(&key)?,
@@ -219,6 +220,16 @@ impl Run {
         Ok(())
     }
 
+    fn note_unplaced_deletes(&self) -> Result<()> {
+        let (view, keys) = (self.node.cache.snapshot()?, &mut self.model.world.lock().unplaced_deletes);
+        keys.clear();
+        Inventory::open(&view, self.node.location.id)?.scan("", None, |key, entry| {
+            keys.extend(entry.removal.map(|_| key.to_owned()));
+            Ok(true)
+        })?;
+        Ok(())
+    }
+
     fn note_runs(&mut self) -> Result<()> {
         let (view, row, stream) =
             (self.node.cache.snapshot()?, self.node.trigger.row()?, self.node.trigger.stream.row()?);
@@ -292,6 +303,7 @@ impl Run {
             self.note_runs()?;
         }
         let (view, world) = (self.node.cache.snapshot()?, self.model.world.lock());
+        let mut inventory = Inventory::open(&view, self.node.location.id)?;
         for (key, object) in world.objects.iter().filter(|(key, _)| key.starts_with("in/")) {
             ensure!(self.sinks[0].last(key).is_some(), "lost: {key}");
             let ordered =
@@ -304,12 +316,11 @@ impl Run {
                 self.sinks[1].has(key, |loaded| loaded.version == object.version),
                 "lost: the version {object:?} of {key}"
             );
-            ensure!(
-                self.existing.contains(key)
-                    || self.triggered.contains(key)
-                    || object.modified_at < START + Duration::from_secs(1000),
-                "no run had {key}"
-            );
+            // Without its notices, a file that took an existing one's place is an overwrite.
+            let may_be_existing = self.existing.contains(key)
+                || world.obscured.contains(key)
+                    && inventory.get(key)?.and_then(|entry| entry.file).is_some_and(|file| file.existing);
+            ensure!(may_be_existing || self.triggered.contains(key), "no run had {key}");
         }
         for name in STREAMS {
             let (parked, ..) =

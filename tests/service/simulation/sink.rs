@@ -49,7 +49,7 @@ impl Sink {
                         .map(|row| &row.object);
                     // Once cleanup has set out to remove a file any later version is an arrival, and so is content in an empty file.
                     let may_arrive_again = |earlier: &Object| {
-                        file.key.contains("cleaned") && earlier.version != object.version || earlier.size == 0
+                        file.key.contains("cleaned") || earlier.size == 0 || world.ambiguous.contains(&object.life)
                     };
                     let same = earlier.is_some_and(|earlier| {
                         earlier.version == object.version && world.flavour != Flavour::Versioned

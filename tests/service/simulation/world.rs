@@ -54,6 +54,11 @@ pub struct World {
     pub loss: f64,
     /// Keys whose notices do not tell their whole story.
     pub obscured: BTreeSet<String>,
+    /// Lives in which a version was overwritten while a delete was unexplained. Nothing shows which write followed the
+    /// delete, and the later one is taken for an arrival.
+    pub ambiguous: BTreeSet<u64>,
+    /// The keys for which the service holds a delete that it has yet to place.
+    pub unplaced_deletes: BTreeSet<String>,
     pub ever_written: BTreeSet<(String, String)>,
     counter: u64,
 }
@@ -64,8 +69,20 @@ pub fn all_keys() -> impl Iterator<Item = String> {
 
 impl World {
     pub fn new(flavour: Flavour, random: Rng, now: Time) -> World {
-        let (objects, queue, obscured, ever_written) = Default::default();
-        World { flavour, random, now, objects, queue, loss: 1.0, obscured, ever_written, counter: 0 }
+        let (objects, queue, obscured, ambiguous, unplaced_deletes, ever_written) = Default::default();
+        World {
+            flavour,
+            random,
+            now,
+            objects,
+            queue,
+            loss: 1.0,
+            obscured,
+            ambiguous,
+            unplaced_deletes,
+            ever_written,
+            counter: 0,
+        }
     }
 
     pub fn pass(&mut self, time: Duration) {
@@ -117,6 +134,13 @@ impl World {
         let (life, created) = old
             .as_ref()
             .map_or((self.counter, self.counter), |old| (old.life, if appends { old.created } else { self.counter }));
+        let deletes = |notice: &Notice| match &notice.action {
+            Action::Renamed { from } => from == key,
+            action => notice.key == key && matches!(action, Action::Removed { .. }),
+        };
+        if old.is_some() && (self.unplaced_deletes.contains(key) || self.queue.iter().any(deletes)) {
+            self.ambiguous.insert(life);
+        }
         let older = old.filter(|_| self.flavour == Flavour::Versioned).map(Box::new);
         let object =
             Object { version: format!("v{}", self.counter), life, size, modified_at: self.now, created, open, older };
@@ -156,10 +180,12 @@ impl World {
             (_, 0..3, Some(_)) => self.delete(key),
             (Flavour::Versioned, 3, Some(object)) => {
                 self.objects.remove(key);
+                self.ambiguous.insert(object.life);
                 self.objects.extend(object.older.clone().map(|older| (key.clone(), *older)));
                 self.send(Action::Removed { tag: self.tag(&object) }, key);
             }
             (Flavour::Versioned, 4, Some(Object { older: Some(older), .. })) => {
+                self.ambiguous.insert(older.life);
                 self.objects.get_mut(key).unwrap().older = older.older.clone();
                 self.send(Action::Removed { tag: self.tag(&older) }, key);
             }

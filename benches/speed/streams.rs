@@ -1,0 +1,138 @@
+//! Streams and the console, over a million files.
+
+use filetide::model::Interval;
+use filetide::wire::{CleanSource, CleanupMode, StreamOptions, TriggerOptions};
+
+use crate::harness::{Service, TOKEN, Worker};
+use crate::listing::{bucket, listed_per_second};
+use crate::{median_of, milliseconds, partitioned_key, random_key, rate, report, timed};
+
+const FILES: u64 = 1_000_000;
+
+pub async fn drain(worker: &Worker) -> u64 {
+    let mut files = 0;
+    while let Some(batch) = worker.next().await {
+        files += batch.files.len() as u64;
+        worker.commit(&batch).await;
+    }
+    files
+}
+
+pub async fn run() {
+    let cloud = bucket(FILES, partitioned_key).await;
+    let (service, _) = listed_per_second(&cloud, FILES).await;
+    for (name, max_files_per_batch) in [("1,000", 1000), ("10,000", 10_000)] {
+        let worker = Worker::new(
+            &service,
+            &max_files_per_batch.to_string(),
+            StreamOptions { max_files_per_batch, ..StreamOptions::new(cloud.url("in")) },
+        )
+        .await;
+        let (time, files) = timed(drain(&worker)).await;
+        report(
+            &format!("Stream backfill over HTTP, batches of {name}"),
+            rate(files as f64 / time.as_secs_f64()),
+            String::new(),
+        );
+    }
+    let (time, _) = timed(service.printed(&["load", "cli", "s3://lake/in", "--available-now", "--", "wc", "-l"])).await;
+    report("`filetide load`, a command for each 1,000 files", rate(FILES as f64 / time.as_secs_f64()), String::new());
+
+    let worker = Worker::new(
+        &service,
+        "small",
+        StreamOptions { max_files_per_batch: 10, ..StreamOptions::new(cloud.url("in")) },
+    )
+    .await;
+    let one_batch = async || worker.commit(&worker.next().await.unwrap()).await;
+    median_of(10, one_batch).await;
+    let early = median_of(200, one_batch).await;
+    median_of(10_000, one_batch).await;
+    report(
+        "Plan and commit a batch of 10, after 10,000 batches",
+        milliseconds(median_of(200, one_batch).await),
+        format!("after 10: {}", milliseconds(early)),
+    );
+    drop((service, cloud));
+
+    for (name, key) in [("partitioned", partitioned_key as crate::Naming), ("random", random_key)] {
+        let cloud = bucket(0, key).await;
+        let service = Service::on(&cloud, "allow_cleanup = true").await;
+        let options = StreamOptions::new(cloud.url("in"));
+        let worker = Worker::new(&service, "s", options.clone()).await;
+        (0..300_000).for_each(|index| _ = cloud.put(&key(index), "data"));
+        cloud.drained().await;
+        let (time, files) = timed(drain(&worker)).await;
+        report(
+            &format!("Stream from the log, {name} keys, batches of 1,000"),
+            rate(files as f64 / time.as_secs_f64()),
+            String::new(),
+        );
+        if name == "partitioned" {
+            let clean_source = CleanSource {
+                mode: CleanupMode::Move,
+                retention: Interval::default(),
+                move_destination: Some(cloud.url("done")),
+            };
+            let worker = Worker::new(&service, "c", StreamOptions::new(cloud.url("in/table=0"))).await;
+            let files = drain(&worker).await;
+            Worker::new(&service, "c", StreamOptions { clean_source, ..StreamOptions::new(cloud.url("in/table=0")) })
+                .await;
+            let (time, _) = timed(service.client.cleanup("c", false)).await;
+            assert_eq!(worker.status().await.counts.archived, files);
+            report(
+                "Cleanup by moving, with no delay in the store",
+                rate(files as f64 / time.as_secs_f64()),
+                String::new(),
+            );
+        }
+    }
+}
+
+pub async fn console() {
+    let cloud = bucket(FILES, partitioned_key).await;
+    let service = Service::on(&cloud, "[jobs.j]\ncommand = ['true']").await;
+    drain(&Worker::new(&service, "done", StreamOptions::new(cloud.url("in"))).await).await;
+    Worker::new(&service, "behind", StreamOptions::new(cloud.url("in"))).await;
+    service
+        .client
+        .put_trigger("t", &TriggerOptions { path: cloud.url("in"), job: "j".into(), ..Default::default() })
+        .await
+        .unwrap();
+    let find = format!("/find?url={}", cloud.url(&partitioned_key(7)));
+    let pages = [
+        "/",
+        "/locations/lake",
+        "/streams",
+        "/streams/done",
+        "/streams/done?state=parked",
+        "/streams/behind",
+        "/streams/done/batches/7",
+        "/triggers",
+        "/triggers/t",
+        &find,
+    ];
+    let mut times = Vec::new();
+    for page in pages {
+        let load = async || {
+            _ = service
+                .http("GET", page)
+                .bearer_auth(TOKEN)
+                .send()
+                .await
+                .unwrap()
+                .error_for_status()
+                .unwrap()
+                .bytes()
+                .await
+        };
+        times.push((median_of(9, load).await, page));
+    }
+    times.sort();
+    let (time, page) = times[times.len() - 1];
+    report(
+        "The slowest of 10 console pages, with a million files",
+        format!("{} (`{page}`)", milliseconds(time)),
+        String::new(),
+    );
+}
