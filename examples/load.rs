@@ -7,7 +7,7 @@ use filetide::wire::{Batch, File, StreamOptions};
 struct Printer;
 
 impl Handler for Printer {
-    /// For exactly-once, store `batch.id` in the same transaction as the rows, and skip a batch that is stored.
+    /// For exactly-once, store each file's url and version in the same transaction as its rows, and skip those stored.
     async fn load(&mut self, batch: &Batch, files: &[File]) -> Result<Report, Failure> {
         for file in files {
             println!("batch {}: {} ({} bytes)", batch.id, file.url, file.size);

@@ -48,9 +48,10 @@ pub async fn run() {
             until(async || service.lake().await.queue.unwrap().receivers == 1).await;
             let calls = cloud.calls("receive");
             tokio::time::sleep(Duration::from_secs(5)).await;
+            let open = cloud.state().polls_open;
             report(
                 "SQS when idle",
-                format!("{} open poll, {} new in 5 s", cloud.state().polls_open, cloud.calls("receive") - calls),
+                format!("{} open poll, {} new in 5 s", open, cloud.calls("receive") - calls),
                 String::new(),
             );
         }

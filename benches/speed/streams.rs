@@ -60,7 +60,7 @@ pub async fn run() {
         let service = Service::on(&cloud, "allow_cleanup = true").await;
         let options = StreamOptions::new(cloud.url("in"));
         let worker = Worker::new(&service, "s", options.clone()).await;
-        (0..300_000).for_each(|index| _ = cloud.put(&key(index), "data"));
+        (0..200_000).for_each(|index| _ = cloud.put(&key(index), "data"));
         cloud.drained().await;
         let (time, files) = timed(drain(&worker)).await;
         report(

@@ -142,7 +142,9 @@ impl LocationConfig {
 
     pub fn policy(&self) -> Policy {
         let rechecks = self.root.provider != Provider::Local && self.queue != QueueSource::None;
-        Policy { settle: self.settle, waits_for_close: self.waits_for_close, rechecks }
+        // On disk a file that is being written waits for its close anyway, and a link has none to wait for.
+        let waits_for_close = self.waits_for_close && self.root.provider != Provider::Local;
+        Policy { settle: self.settle, waits_for_close, rechecks }
     }
 }
 

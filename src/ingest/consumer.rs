@@ -12,11 +12,11 @@ use tokio_util::task::TaskTracker;
 use super::{Backoff, Call, Location, Part};
 use crate::cache::{Inventory, Lane, Observations, Subtree};
 use crate::config::QueueSource;
-use crate::model::Interval;
 use crate::model::notice::{Action, Notice, Order, Write};
 use crate::model::rules::Evidence;
 use crate::model::url::Provider;
 use crate::model::wire::Quarantined;
+use crate::model::{Interval, Time};
 use crate::provider::{Delivery, Message, QUEUE_GONE, Queue, Unreadable, is_own};
 
 /// SQS's default, and the shortest of the three clouds'.
@@ -28,6 +28,9 @@ const SHORTEST_EMPTY_POLL: Duration = Duration::from_millis(20);
 /// A full delivery that takes this long has queued somewhere. More receivers would only hold messages until they
 /// become visible again.
 const CONGESTED: Duration = Duration::from_millis(400);
+/// The rest of a larger folder is left to its listing.
+const MAX_FOLDER_FILES: usize = 200_000;
+const MAX_FOLDER_PROBES: usize = 10_000;
 const RECEIVERS_ADDED_PER_DELIVERY: usize = 3;
 
 impl Location {
@@ -137,7 +140,7 @@ impl Location {
             match message {
                 Ok(notices) => {
                     times.extend(notices.first().and_then(|notice| notice.time));
-                    notices.into_iter().for_each(|notice| self.add_notice(notice, &mut observations));
+                    notices.into_iter().try_for_each(|notice| self.add_notice(notice, &mut observations))?;
                 }
                 Err(Unreadable { body, reason }) => {
                     tracing::warn!(location = self.name, reason, "quarantined a message");
@@ -145,16 +148,13 @@ impl Location {
                 }
             }
         }
-        if self.config.queue == QueueSource::Watch {
-            self.drop_empty_subtrees(&mut observations)?;
-        }
         self.cache.observe(Lane::Live, observations).await?;
         let now = self.now();
         times.into_iter().for_each(|time| self.vitals.delay.observe(now.since(time).as_secs_f64()));
         Ok(())
     }
 
-    fn add_notice(&self, notice: Notice, observations: &mut Observations) {
+    fn add_notice(&self, notice: Notice, observations: &mut Observations) -> crate::model::Result<()> {
         let Notice { action, account, bucket, key, order, time } = notice;
         let root = &self.config.root;
         let own_bucket = bucket == root.bucket
@@ -166,16 +166,17 @@ impl Location {
             false => inside(name).then(|| name.to_owned()),
         };
         let before = observations.evidence.len() + observations.subtrees.len();
-        let Observations { evidence, subtrees, gap, .. } = observations;
+        let (Observations { evidence, subtrees, gap, .. }, mut gone, live) =
+            (&mut *observations, None, order == Order::Live);
         match action {
             Action::Ignored { .. } => {}
-            Action::FolderRemoved => subtrees.extend(folder(&key).map(|prefix| Subtree { prefix, renamed_from: None })),
+            Action::FolderRemoved => gone = folder(&key),
             Action::Renamed { from } if key.ends_with('/') => {
                 subtrees.extend(folder(&key).map(|prefix| Subtree {
                     renamed_from: Some((format!("{from}{}", &prefix[key.len()..]), time.unwrap_or(self.now()))),
                     prefix,
                 }));
-                subtrees.extend(folder(&from).map(|prefix| Subtree { prefix, renamed_from: None }));
+                gone = folder(&from);
                 *gap |= own_bucket && from.is_empty();
             }
             Action::Renamed { from } => {
@@ -188,26 +189,36 @@ impl Location {
             action if inside(&key) => evidence.push((key, Evidence::Notice { action, order, time })),
             _ => drop(is_own(&key).then(|| self.own_notices.send(key))),
         }
-        observations.ignored += u64::from(observations.evidence.len() + observations.subtrees.len() == before);
-    }
-
-    /// A watch cannot tell a file that was moved away from a folder, and reports each as both.
-    fn drop_empty_subtrees(&self, observations: &mut Observations) -> crate::model::Result<()> {
-        let (view, Observations { evidence, subtrees, messages, .. }) = (self.cache.snapshot()?, observations);
-        let inventory = Inventory::open(&view, self.id)?;
-        let mut keys: Vec<&str> =
-            evidence.iter().filter(|_| !subtrees.is_empty()).map(|(key, _)| key.as_str()).collect();
-        keys.sort_unstable();
-        for subtree in std::mem::take(subtrees) {
-            let prefix = subtree.prefix.as_str();
-            let arriving =
-                keys.get(keys.partition_point(|key| *key < prefix)).is_some_and(|key| key.starts_with(prefix));
-            if arriving || !inventory.scan(prefix, None, |_, entry| Ok(entry.is_tombstone()))? {
-                subtrees.push(subtree);
-            } else {
-                *messages -= 1;
+        match gone {
+            Some(prefix) => self.add_folder_removal(prefix, live, time, observations)?,
+            None => {
+                observations.ignored += u64::from(observations.evidence.len() + observations.subtrees.len() == before)
             }
         }
+        Ok(())
+    }
+
+    /// A folder's files send no notices when it goes. Each gets one here, since a file of the same name may come
+    /// before the folder has been listed, and would pass for an overwrite.
+    fn add_folder_removal(
+        &self,
+        prefix: String,
+        live: bool,
+        time: Option<Time>,
+        observations: &mut Observations,
+    ) -> crate::model::Result<()> {
+        let (mut keys, most) = (Vec::new(), if live { MAX_FOLDER_FILES } else { MAX_FOLDER_PROBES });
+        let complete = Inventory::open(&self.cache.snapshot()?, self.id)?.scan(&prefix, None, |key, entry| {
+            keys.extend((!entry.is_tombstone()).then(|| key.to_owned()));
+            Ok(keys.len() < most)
+        })?;
+        let removed = Evidence::Notice {
+            action: Action::Removed { tag: None },
+            order: if live { Order::Live } else { Order::Unknown },
+            time,
+        };
+        observations.evidence.extend(keys.into_iter().map(|key| (key, removed.clone())));
+        observations.subtrees.extend((!live || !complete).then_some(Subtree { prefix, renamed_from: None }));
         Ok(())
     }
 }

@@ -1,11 +1,12 @@
 //! One pass over a prefix: lists it in parallel ranges, applies what differs, and then infers the deletions.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, bail};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -32,6 +33,18 @@ const PAGES_PER_CHECKPOINT: u64 = 200;
 const DELETIONS_PER_COMMIT: usize = 5000;
 const ENTRIES_PER_READ: usize = 200_000;
 const MAX_SKIPPED: usize = 10_000;
+
+/// Parsing a page takes milliseconds, so it is done on threads that give way to those of notices and readers.
+static BACKGROUND: LazyLock<Runtime> = LazyLock::new(|| {
+    // Elsewhere than on Linux this would lower the whole process.
+    let give_way = || _ = cfg!(target_os = "linux").then(|| rustix::process::nice(7));
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_name("lister")
+        .on_thread_start(give_way)
+        .enable_all()
+        .build();
+    runtime.expect("the listing threads cannot be started")
+});
 
 pub(super) struct Scope {
     pub prefix: String,
@@ -147,7 +160,7 @@ impl Pass {
         let mut readers = JoinSet::new();
         while !(readers.is_empty() && waiting.is_empty()) {
             tokio::select! {
-                Some(number) = waiting.recv() => drop(readers.spawn(self.clone().read_range(number, opened.clone()))),
+                Some(number) = waiting.recv() => drop(readers.spawn_on(self.clone().read_range(number, opened.clone()), BACKGROUND.handle())),
                 Some(read) = readers.join_next() => if let Err(error) = read? {
                     readers.shutdown().await;
                     if !error.is::<OutOfOrder>() {

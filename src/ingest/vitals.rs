@@ -16,6 +16,7 @@ use crate::provider::describe;
 /// Something that can go wrong by itself. The worst come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
+    Reloading,
     Setup,
     Queue,
     Listing,

@@ -43,7 +43,8 @@ pub fn text(bytes: &[u8]) -> Result<&str> {
 }
 
 pub fn shared_prefix(left: &[u8], right: &[u8]) -> usize {
-    left.iter().zip(right).take_while(|(a, b)| a == b).count()
+    let words = 8 * left.as_chunks::<8>().0.iter().zip(right.as_chunks::<8>().0).take_while(|(a, b)| a == b).count();
+    words + left[words..].iter().zip(&right[words..]).take_while(|(a, b)| a == b).count()
 }
 
 /// Writes only what `key` does not share with the key before it.
@@ -66,7 +67,9 @@ pub fn take_key_after(key: &mut Vec<u8>, input: &mut &[u8]) -> Result<()> {
 
 /// Most versions are lowercase hex digests, which are stored in half the space.
 pub fn put_version(version: &str, out: &mut Vec<u8>) {
-    let is_hex = version.len().is_multiple_of(2) && version.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+    // Digits and letters alternate at random, so this avoids branches.
+    let is_hex = version.len().is_multiple_of(2)
+        && version.bytes().fold(true, |all, b| all & ((b.wrapping_sub(b'0') < 10) | (b.wrapping_sub(b'a') < 6)));
     let length = if is_hex { version.len() / 2 } else { version.len() };
     ((length as u64) << 1 | u64::from(is_hex)).put(out);
     if is_hex {

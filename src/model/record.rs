@@ -26,6 +26,12 @@ pub struct Record {
     pub archive: Option<Archive>,
 }
 
+impl Record {
+    pub fn is_half_removed(&self) -> bool {
+        self.archive.as_ref().is_some_and(|archive| archive.done_at.is_none())
+    }
+}
+
 /// Cleanup's intent, and then its result.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Archive {

@@ -1,6 +1,7 @@
 //! Instants in milliseconds, and durations as people type them.
 
-use std::fmt;
+use std::cell::RefCell;
+use std::fmt::{self, Write};
 use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
@@ -75,8 +76,22 @@ impl fmt::Display for Time {
 }
 
 impl Serialize for Time {
+    /// The files of one answer share few times, and formatting costs more than all the rest of an event.
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        thread_local!(static RECENT: RefCell<[(Time, String); 2]> = RefCell::default());
+        RECENT.with_borrow_mut(|recent| {
+            // The one that was not used last is either the match or the one to replace.
+            if recent[0].0 != *self || recent[0].1.is_empty() {
+                recent.swap(0, 1);
+            }
+            let (time, text) = &mut recent[0];
+            if time != self || text.is_empty() {
+                *time = *self;
+                text.clear();
+                let _ = write!(text, "{self}");
+            }
+            serializer.serialize_str(text)
+        })
     }
 }
 

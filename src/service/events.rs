@@ -84,9 +84,8 @@ impl Access {
             Error::new(Code::CursorInvalid, "the cursor belongs to a location that is not configured")
         })?;
         let base = location.config.root.key_base();
-        let url = base.with_path(format!("{}{}", base.path, cursor.prefix));
-        self.allow(Role::Read, &url)?;
-        Ok(Place { location, url, feed: Feed { location: cursor.location, prefix: cursor.prefix.clone() } })
+        // Anyone can make a cursor, so its folder is checked like one that was typed.
+        self.folder(Role::Read, &format!("{base}{}", cursor.prefix))
     }
 
     /// Makes the path a consumer, which has it indexed, polled and reconciled.

@@ -78,6 +78,7 @@ impl Access {
             let destination =
                 options.clean_source.move_destination.iter().filter(|_| options.clean_source.mode == CleanupMode::Move);
             destination.into_iter().try_for_each(|folder| self.allow_path(Role::Admin, folder))?;
+            StreamRow::check(&self.service.sites(), &options)?;
             let stream = self.service.streams.handle(name);
             self.service.in_background(stream.clone().tend());
             stream.put(options).await?;

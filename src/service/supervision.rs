@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use super::{Access, Service};
 use crate::cache::LocationState;
 use crate::config::{Config, Role, Tls};
-use crate::ingest::{Location, Sites};
+use crate::ingest::{Location, Part, Sites};
 use crate::model::wire::Done;
 use crate::model::{Error, Result};
 use crate::provider::{self, describe};
@@ -75,7 +75,13 @@ impl Service {
             ));
         }
 
-        outdated.iter().for_each(|(_, location)| location.stop.cancel());
+        for (_, location) in &outdated {
+            location.stop.cancel();
+            // It stays in force only if what follows fails.
+            location.vitals.troubles.send_modify(|troubles| {
+                _ = troubles.insert(Part::Reloading, "a reload has stopped it; if that failed, reload again".into())
+            });
+        }
         futures::future::join_all(outdated.iter().filter_map(|(name, _)| running.remove(name)).map(finish)).await;
         for (name, location, connection) in connections {
             locations.insert(

@@ -105,8 +105,9 @@ impl Stream {
     }
 
     pub async fn commit(&self, request: CommitRequest) -> Result<()> {
-        let sites = self.sites();
-        self.update(move |txn, row| {
+        let clean = request.failed.is_empty() && request.missing.is_empty() && request.superseded.is_empty();
+        let (sites, turn) = (self.sites(), if clean { self.quiet_turn().await } else { self.turn().await });
+        self.update_in(turn, move |txn, row| {
             let batch = request.batch;
             if row.leased(txn, batch, &request.lease)?.is_none() {
                 return Ok(());

@@ -199,9 +199,14 @@ impl Stream {
         if from.zip(to).is_some_and(|(from, to)| from > to) {
             return Err(Error::bad_request("`from` must not be later than `to`"));
         }
+        let _no_cleanup = if dry_run { None } else { Some(self.cleaning.lock().await) };
         let in_range = move |time| from.is_none_or(|from| time >= from) && to.is_none_or(|to| time < to);
         self.offer_again(
-            move |_, record| record.state == FileState::Committed && record.settled_at.is_some_and(in_range),
+            move |_, record| {
+                record.state == FileState::Committed
+                    && record.settled_at.is_some_and(in_range)
+                    && !record.is_half_removed()
+            },
             dry_run,
         )
         .await

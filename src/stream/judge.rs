@@ -121,7 +121,11 @@ impl<'a> Judge<'a> {
         let rewritten = options.allow_overwrites && file.written > file.arrival;
         let wanted = match options.include_existing_files {
             _ if file.arrival == 0 && !rewritten => return Decision::Skip(Why::OwnCopy),
-            Some(false) if *location != binding.location => file.modified_at >= created_at.whole_second(),
+            // The first listing of the new location cannot tell which of its files came after the stream.
+            Some(false) if *location != binding.location => {
+                file.modified_at >= created_at.whole_second()
+                    || file.arrival_for(true).is_some() && file.discovered_at >= *created_at
+            }
             Some(false) => file.arrival_for(true).is_some_and(|at| at > *start) || rewritten && file.written > *start,
             _ => true,
         };
@@ -206,7 +210,9 @@ impl<'a> Judge<'a> {
             }
             Item::Logged(event) => {
                 let change = event.change()?;
-                if change.kind == Kind::Deleted || !change.audience.includes(skips_existing) {
+                if change.kind == Kind::Deleted
+                    || self.row.origin.0 == feed.location && !change.audience.includes(skips_existing)
+                {
                     return Ok(true);
                 }
                 let mut finding = self.look_up(event.key)?;

@@ -14,7 +14,7 @@ mod tally;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, watch};
@@ -46,6 +46,8 @@ impl Streams {
             sites: self.sites.clone(),
             turn: Arc::default(),
             changed: watch::Sender::default(),
+            revision: AtomicU64::default(),
+            ahead: Mutex::default(),
             drains: Mutex::default(),
             cleaning: tokio::sync::Mutex::default(),
             cleanup_problem: Mutex::default(),
@@ -62,6 +64,9 @@ pub struct Stream {
     /// Held from reading the stream's state until the change that follows is on disk.
     turn: Arc<tokio::sync::Mutex<()>>,
     changed: watch::Sender<()>,
+    /// Counts the changes that could alter what is planned next.
+    revision: AtomicU64,
+    ahead: Mutex<Option<offers::Ahead>>,
     drains: Mutex<HashMap<u64, drain::Drain>>,
     cleaning: tokio::sync::Mutex<()>,
     cleanup_problem: Mutex<Option<String>>,
@@ -84,6 +89,13 @@ impl Stream {
     }
 
     async fn turn(&self) -> Turn {
+        let turn = self.quiet_turn().await;
+        self.revision.fetch_add(1, Ordering::Relaxed);
+        turn
+    }
+
+    /// For a change that cannot alter what is planned next.
+    async fn quiet_turn(&self) -> Turn {
         self.turn.clone().lock_owned().await
     }
 

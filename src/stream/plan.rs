@@ -1,6 +1,7 @@
 //! Chooses the next batch on a snapshot, and then fixes it on disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::BuildHasher;
 
 use super::judge::{Decision, Finding, Hold, Judge, Why};
 use super::stored::{BatchHeader, Flight, Members, StreamRow};
@@ -27,9 +28,12 @@ pub(super) struct Plan {
     /// Why a file was left waiting, if one was.
     pub held: Option<Hold>,
     bytes: u64,
+    members: Vec<u8>,
     position: Position,
     counts: StreamCounts,
-    records: BTreeMap<String, Option<Vec<u8>>>,
+    records: Vec<(String, Option<Vec<u8>>)>,
+    /// Where each identity's hash is in `records`.
+    places: HashMap<u64, usize>,
     /// Identities to put on the waiting list, or to take off it.
     waiting: BTreeMap<String, bool>,
     met_files: bool,
@@ -57,13 +61,15 @@ impl Plan {
         let mut plan = Plan { counts: row.counts, ..Plan::default() };
         let mut visit = |finding: Finding| plan.add(row, finding, now);
         let more = !judge.scan_waiting(view, &mut visit)? || judge.scan(view, &mut position, until, &mut visit)?;
-        Ok(Plan { more, position, ..plan })
+        plan.records.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(Plan { more, position, members: Members::encode(&plan.files), ..plan })
     }
 
     /// Answers false if the batch has no room for the file.
     fn add(&mut self, row: &StreamRow, finding: Finding, now: Time) -> bool {
         let Finding { key, identity, file, record, decision, event, waited } = finding;
-        if self.records.contains_key(&identity) {
+        let hash = self.places.hasher().hash_one(&identity);
+        if self.places.get(&hash).is_some_and(|&place| self.records[place].0 == identity) {
             return true;
         }
         let full = self.files.len() >= row.options.max_files_per_batch
@@ -126,7 +132,8 @@ impl Plan {
                 return true;
             }
         };
-        self.records.insert(identity, Some(changed.to_bytes()));
+        self.places.insert(hash, self.records.len());
+        self.records.push((identity, Some(changed.to_bytes())));
         true
     }
 
@@ -138,8 +145,9 @@ impl Plan {
 
     /// `epoch` sets this batch apart from one that a restored copy gives the same id.
     pub fn store(self, txn: &Txn, row: &mut StreamRow, epoch: u64) -> Result<Option<Batch>> {
-        (row.position, row.counts) = (self.position, self.counts);
-        row.table(txn, "records")?.merge(&Vec::from_iter(self.records))?;
+        // Clean commits may have come since it was made, and they change no other count.
+        (row.position, row.counts) = (self.position, StreamCounts { committed: row.counts.committed, ..self.counts });
+        row.table(txn, "records")?.merge(&self.records)?;
         if !self.waiting.is_empty() {
             let mut waiting = row.table(txn, "waiting")?;
             for (identity, waits) in self.waiting {
@@ -152,7 +160,7 @@ impl Plan {
         let previous_history = row.last_history.replace(history.clone());
         let header = BatchHeader { history, previous_history, binding: row.binding.clone(), committed: None };
         row.table(txn, "batches")?.put_json(&id.to_be_bytes(), &header)?;
-        row.table(txn, "members")?.put(&id.to_be_bytes(), &Members::encode(&self.files))?;
+        row.table(txn, "members")?.put(&id.to_be_bytes(), &self.members)?;
         let (lease, expires_at) = (random_secret(), txn.now + row.options.lease_duration.0);
         row.in_flight.insert(
             id,

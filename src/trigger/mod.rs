@@ -117,13 +117,20 @@ impl Trigger {
         &self,
         action: impl FnOnce(&mut Txn, &mut TriggerRow, &mut StreamRow) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        Ok(self.stream.update(self.change(action)).await?.0)
+    }
+
+    /// Turns a change of both rows into one that the stream can commit.
+    fn change<T, A>(&self, action: A) -> impl FnOnce(&mut Txn, &mut StreamRow) -> Result<(T, Notifies)> + use<T, A>
+    where
+        A: FnOnce(&mut Txn, &mut TriggerRow, &mut StreamRow) -> Result<T>,
+    {
         let (name, changed) = (self.name.clone(), Notifies(self.changed.clone()));
-        let updating = self.stream.update(move |txn, stream| {
+        move |txn, stream| {
             let mut row = TriggerRow::load(txn, &name)?;
             let result = action(txn, &mut row, stream)?;
             row.store(txn).map(|()| (result, changed))
-        });
-        Ok(updating.await?.0)
+        }
     }
 
     /// The one way in for triggers from the file and from the API.

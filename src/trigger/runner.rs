@@ -53,7 +53,7 @@ impl Trigger {
                 };
                 tokio::select! {
                     biased;
-                    _ = changed.changed() => break,
+                    _ = changed.changed(), if stepped.is_ok() => break,
                     Ok(()) = sites.changed() => break,
                     () = pause => {}
                     _ = logged.changed(), if stepped.is_ok() => {}

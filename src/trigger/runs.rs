@@ -52,14 +52,16 @@ impl Trigger {
             .jobs
             .get(&row.options.job)
             .ok_or_else(|| Error::not_found(format!("there is no job named {:?}", row.options.job)))?;
-        if row.active.is_none() {
-            self.stream.take_all(row.run_requested).await?;
-        }
         let awaits_callback =
             matches!(&job.kind, JobKind::Webhook(webhook) if webhook.completion == EndsWith::Callback);
         let _attempting = (!awaits_callback).then_some(attempting);
-        let beginning = self.update(move |txn, row, stream| row.begin_attempt(txn, stream, awaits_callback));
-        let Some((stored, active)) = beginning.await? else { return Ok(()) };
+        let begin = self.change(move |txn, row, stream| row.begin_attempt(txn, stream, awaits_callback));
+        let begun = if row.active.is_none() {
+            self.stream.take_all(row.run_requested, begin).await
+        } else {
+            self.stream.update(begin).await
+        };
+        let Some((stored, active)) = begun?.0 else { return Ok(()) };
         *self.outlook.lock() = Outlook::new(TriggerState::Running, format!("run {} to end", stored.run.id), None);
         tracing::info!(
             trigger = self.name,

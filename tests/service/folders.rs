@@ -115,3 +115,30 @@ async fn a_streams_head_covers_what_was_written_just_before() {
         assert!(head >= 200 * round && service.lake().await.files == 200 * round);
     }
 }
+
+#[tokio::test]
+async fn a_folder_that_is_swapped_for_another_brings_arrivals() {
+    let (service, mut feed) = start("").await;
+    service.write("day/a", "data");
+    feed.at_least(1).await;
+    fs::rename(service.path("in/day"), service.path("old")).unwrap();
+    service.write("day/a", "other data");
+    assert_eq!(feed.at_least(2).await, ["created day/a", "deleted day/a"]);
+}
+
+#[tokio::test]
+async fn a_change_that_no_close_follows_settles() {
+    let (service, mut feed) = start("settle = '200ms'").await;
+    service.write(".draft", "data");
+    feed.at_least(1).await;
+    assert!(
+        std::process::Command::new("touch")
+            .args(["-c", "-m"])
+            .arg(service.path("in/.draft"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    fs::rename(service.path("in/.draft"), service.path("in/final")).unwrap();
+    until(async || feed.news().await.contains(&"created final".into())).await;
+}

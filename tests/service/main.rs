@@ -18,5 +18,6 @@ mod operations;
 mod queues;
 mod reconciler;
 mod simulation;
+mod stored;
 mod streams;
 mod triggers;

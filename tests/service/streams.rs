@@ -270,3 +270,23 @@ async fn old_batches_and_the_records_of_deleted_files_are_forgotten_and_nothing_
     assert!(service.client.batch("s", 120).await.is_ok());
     assert_eq!(Worker::new(&service, "s", StreamOptions { include_hidden: true, ..options }).await.next().await, None);
 }
+
+#[tokio::test]
+async fn a_stream_that_starts_now_keeps_its_pending_files_when_its_locations_root_changes() {
+    let cloud = Cloud::start(Kind::Aws).await;
+    cloud.plant_old("in/existing");
+    let service = Service::on(&cloud, "").await;
+    let worker = Worker::new(
+        &service,
+        "s",
+        StreamOptions { include_existing_files: Some(false), ..StreamOptions::new(cloud.url("in")) },
+    )
+    .await;
+    land(&cloud, &["in/pending"]).await;
+    service.configure(&cloud.location(""));
+    service.client.reload().await.unwrap();
+    service.client.reconcile("lake").await.unwrap();
+    cloud.plant_old("in/slow-upload");
+    service.client.reconcile("lake").await.unwrap();
+    assert_eq!(keys(&worker.drain().await), ["in/pending", "in/slow-upload"]);
+}

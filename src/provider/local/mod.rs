@@ -27,6 +27,9 @@ use crate::model::wire::Check;
 /// How much of a file's start tells growth from a rewrite.
 const ORIGIN_BYTES: u64 = 4096;
 
+/// Where the kernel does not say whether a file is still open, it counts as open for this long after a write.
+const LONGEST_UNSEEN_WRITER: std::time::Duration = std::time::Duration::from_secs(3600);
+
 /// What the watcher and the store both know.
 struct Folder {
     root: PathBuf,
@@ -79,12 +82,19 @@ impl Folder {
         self.own_data.as_ref().is_some_and(|own| key.starts_with(own.as_str()))
     }
 
+    /// Setting a file's time or length is reported as a write too, and no close follows that.
+    fn is_being_written(&self, key: &str, written_at: Time) -> bool {
+        let recent = || Time::from(std::time::SystemTime::now()).since(written_at) < LONGEST_UNSEEN_WRITER;
+        self.writing.lock().contains(key) && writers::has_writer(&self.path(key)).unwrap_or_else(recent)
+    }
+
     fn sighting(&self, key: &str, metadata: &Metadata) -> Sighting {
         let time =
             |seconds: i64, nanoseconds: i64| Time(seconds.saturating_mul(1000).saturating_add(nanoseconds / 1_000_000));
+        let written_at = time(metadata.ctime(), metadata.ctime_nsec());
         Sighting {
-            written_at: time(metadata.ctime(), metadata.ctime_nsec()),
-            progress: if self.writing.lock().contains(key) { Progress::Writing } else { Progress::Unknown },
+            written_at,
+            progress: if self.is_being_written(key, written_at) { Progress::Writing } else { Progress::Unknown },
             ..Sighting::finished(version(metadata), metadata.size(), time(metadata.mtime(), metadata.mtime_nsec()))
         }
     }

@@ -18,7 +18,10 @@ pub struct Walk {
 
 impl Walk {
     pub fn new(folder: Arc<Folder>, prefix: String) -> Walk {
-        Walk { folder, waiting: vec![prefix], reading: None }
+        // A walk from the root does not follow links to folders, and this one must find the same files.
+        let linked =
+            prefix.match_indices('/').any(|(slash, _)| slash > 0 && folder.path(&prefix[..slash]).is_symlink());
+        Walk { folder, waiting: if linked { Vec::new() } else { vec![prefix] }, reading: None }
     }
 
     pub fn next_page(&mut self) -> Page {

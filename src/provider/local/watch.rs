@@ -347,7 +347,8 @@ impl Session {
                 let path = self.folder.path(&key);
                 let linked =
                     path.symlink_metadata().is_ok_and(|metadata| metadata.nlink() > 1 || metadata.is_symlink());
-                let last = if !linked && writers::has_no_writer(&path) { Step::Finished } else { Step::Opened };
+                let last =
+                    if !linked && writers::has_writer(&path) == Some(false) { Step::Finished } else { Step::Opened };
                 messages.extend(self.notice(History { created: true, last, ..History::default() }, key));
             }
             self.walks.extend((!page.last).then_some(walk));

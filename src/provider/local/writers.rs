@@ -2,25 +2,26 @@
 
 use std::path::Path;
 
-/// Whether no process has the file open for writing. False where that cannot be told.
+/// Whether a process has the file open for writing, where that can be told.
 ///
 /// Linux grants a read lease on just that condition, to the file's owner or with `CAP_LEASE`.
 #[cfg(target_os = "linux")]
-pub fn has_no_writer(path: &Path) -> bool {
+pub fn has_writer(path: &Path) -> Option<bool> {
     use std::os::fd::AsRawFd;
     const F_SETSIG: libc::c_int = 10;
-    let Ok(file) = super::open(path) else { return false };
+    let file = super::open(path).ok()?;
     // A writer who comes while the lease is held sends us a signal, and SIGURG is ignored by default.
     // SAFETY: both calls take plain integers, on a descriptor that stays open. Closing it ends the lease.
-    unsafe {
+    let leased = unsafe {
         libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) == 0
             && libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == 0
-    }
+    };
+    (leased || std::io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN)).then_some(!leased)
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn has_no_writer(_path: &Path) -> bool {
-    false
+pub fn has_writer(_path: &Path) -> Option<bool> {
+    None
 }
 
 pub fn network_file_system(path: &Path) -> Option<&'static str> {

@@ -189,7 +189,7 @@ pub fn form_decode(key: &str) -> Result<String, String> {
     if !key.contains(['+', '%']) {
         return Ok(key.to_owned());
     }
-    let spaced = key.replace('+', " ");
+    let spaced: std::borrow::Cow<str> = if key.contains('+') { key.replace('+', " ").into() } else { key.into() };
     let decoded = percent_encoding::percent_decode_str(&spaced).decode_utf8();
     decoded.map(Into::into).map_err(|_| format!("the key {key:?} is not UTF-8 once decoded"))
 }

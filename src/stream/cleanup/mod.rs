@@ -10,7 +10,6 @@ use super::stored::{Records, StreamRow};
 use crate::cache::Inventory;
 use crate::config::AllowCleanup;
 use crate::ingest::{Place, Sites, provider_error};
-use crate::model::record::Record;
 use crate::model::url::{Provider, StorageUrl};
 use crate::model::wire::{CleanSource, CleanupMode, CleanupOutcome, CleanupReport, FileState};
 use crate::model::{Error, Interval, Result, Time};
@@ -171,7 +170,7 @@ impl Pass<'_> {
                 &binding.identity(&binding.prefix),
                 after.as_deref(),
                 |identity, record, _| {
-                    let (key, half_done) = (binding.key(identity).unwrap_or_default(), is_half_done(&record));
+                    let (key, half_done) = (binding.key(identity).unwrap_or_default(), record.is_half_removed());
                     let eligible = setting.mode != CleanupMode::Off
                         && record.state == FileState::Committed
                         && record.archive.is_none();
@@ -248,8 +247,4 @@ impl Pass<'_> {
             .as_ref()
             .map(|folder| folder.with_path(format!("{}{}", folder.path, &key[self.place.feed.prefix.len()..])))
     }
-}
-
-fn is_half_done(record: &Record) -> bool {
-    record.archive.as_ref().is_some_and(|archive| archive.done_at.is_none())
 }

@@ -5,7 +5,7 @@ use anyhow::bail;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 
-use super::{Pass, is_half_done, safety};
+use super::{Pass, safety};
 use crate::cache::{Observations, Txn};
 use crate::ingest::{Call, Sites};
 use crate::model::Result;
@@ -90,7 +90,7 @@ fn store_records(txn: &Txn, row: &StreamRow, due: &[Removal]) -> Result<()> {
 impl Pass<'_> {
     pub(super) async fn remove(&self, due: Vec<Removal>) -> Result<Vec<Removal>> {
         let mut due = self.rehearse(due).await?;
-        if !due.iter().any(|removal| removal.proceeds() || is_half_done(&removal.record)) {
+        if !due.iter().any(|removal| removal.proceeds() || removal.record.is_half_removed()) {
             return Ok(due);
         }
         self.check_preconditions().await?;
@@ -205,7 +205,7 @@ impl Pass<'_> {
                 Outcome::Done | Outcome::Gone => Verdict::Removed,
             };
         }
-        if matches!(removal.verdict, Verdict::Kept(_)) && is_half_done(&removal.record) {
+        if matches!(removal.verdict, Verdict::Kept(_)) && removal.record.is_half_removed() {
             location.connection.store.abandon(&removal.key).await?;
         }
         Ok(())
@@ -228,7 +228,7 @@ impl Pass<'_> {
                                 Evidence::Seen { sighting: None, asked, source: Source::Probe },
                             ));
                         }
-                        _ if is_half_done(&removal.record) => {
+                        _ if removal.record.is_half_removed() => {
                             observations.extend(expect_copy(
                                 &sites,
                                 removal.destination().filter(|_| !removal.copied()),

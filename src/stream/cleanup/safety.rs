@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::is_half_done;
 use super::removal::{Removal, Verdict};
 use crate::cache::{Feed, Inventory, View};
 use crate::ingest::Place;
@@ -23,7 +22,7 @@ pub fn screen(view: &impl View, stream: &str, place: &Place, due: &mut [Removal]
             _ if record.state != FileState::Committed || record.settled_at != removal.record.settled_at => {
                 Some("it was offered again")
             }
-            None if is_half_done(&record) => None,
+            None if record.is_half_removed() => None,
             None => Some("it is already gone"),
             Some(file) if record.location != location || file.written != record.written => {
                 Some("it was rewritten since its commit")

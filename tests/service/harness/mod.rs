@@ -108,9 +108,13 @@ impl Service {
     }
 
     pub async fn on_manual_clock(config: &str) -> Service {
-        let mut service = Service::new(config);
-        (service.clock, service.on_manual_clock) = (Clock::manual(SystemTime::now().into()), true);
-        service.started().await
+        Service::new(config).at(SystemTime::now().into()).started().await
+    }
+
+    /// Has it run in this process, on a clock that stands at `time`.
+    pub fn at(mut self, time: filetide::model::Time) -> Service {
+        (self.clock, self.on_manual_clock) = (Clock::manual(time), true);
+        self
     }
 
     /// Also waits until the location `lake`, if there is one, has been listed or has failed.
