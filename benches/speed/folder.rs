@@ -32,18 +32,16 @@ impl Watchman {
 async fn watchman(home: &Path, root: &Path) -> (Duration, Vec<Duration>) {
     std::fs::write(root.join(".watchmanconfig"), r#"{"settle": 0}"#).unwrap();
     let mut command = tokio::process::Command::new("watchman");
-    command.args([
-        "--foreground",
-        "--no-save-state",
-        "--sockname=socket",
-        "--logfile=watchman.log",
-        "--pidfile=pid",
-        "--statefile=state",
-    ]);
-    let _server =
-        command.current_dir(home).kill_on_drop(true).spawn().expect("run benches/run, which installs the peers");
+    let own_files =
+        ["sockname", "logfile", "pidfile", "statefile"].map(|name| format!("--{name}={}", home.join(name).display()));
+    let _server = command
+        .args(["--foreground", "--no-save-state"])
+        .args(own_files)
+        .kill_on_drop(true)
+        .spawn()
+        .expect("run benches/run, which installs the peers");
     let mut watchman =
-        Watchman(BufReader::new(eventually(async || UnixStream::connect(home.join("socket")).await.ok()).await));
+        Watchman(BufReader::new(eventually(async || UnixStream::connect(home.join("sockname")).await.ok()).await));
     let (scan, _) = timed(watchman.ask(json!(["watch", root]))).await;
     let clock = watchman.ask(json!(["clock", root])).await["clock"].take();
     watchman.ask(json!(["subscribe", root, "s", {"since": clock, "fields": ["name"], "defer_vcs": false}])).await;

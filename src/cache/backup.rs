@@ -8,7 +8,7 @@ use super::open::{builder, check_format, create_whole, file_error, lock_folder};
 use super::{CACHE_FILE, Cache, LocationState, Snapshot, Txn, View};
 use crate::model::{Error, Result, Time};
 
-const BYTES_PER_COMMIT: usize = 32 << 20;
+const BYTES_PER_COMMIT: usize = 8 << 20;
 
 impl Cache {
     /// Writes one consistent state to a new file.

@@ -10,6 +10,7 @@ use crate::model::codec::{Codec, put_bytes, put_key_after, shared_prefix, take_b
 
 /// A block and its key fill one redb page.
 pub(super) const PAGE_ROOM: usize = 4064;
+const RECENT_BLOCKS: usize = 16;
 
 #[derive(Default)]
 struct Block {
@@ -48,35 +49,47 @@ impl Block {
     }
 }
 
-/// Looks keys up, and keeps the last block so that neighbours cost little.
+/// Looks keys up, and keeps the latest blocks, so that keys from a few folders in turn cost little.
 pub struct BlockReader<'a> {
     table: Table<'a>,
+    /// The last one used comes first.
+    recent: Vec<Stretch>,
+}
+
+/// A block, and how far the keys after it are known to be absent.
+struct Stretch {
     block: Block,
-    /// A stretch after `block` that is known to hold nothing; without an end it reaches past every key.
-    gap: Option<(Vec<u8>, Option<Vec<u8>>)>,
+    /// Where the next block starts, once that has been asked; `None` inside if there is none.
+    end: Option<Option<Vec<u8>>>,
+}
+
+impl Stretch {
+    fn covers(&self, key: &[u8]) -> bool {
+        match &self.end {
+            Some(end) => &self.block.row_key[..] <= key && end.as_deref().is_none_or(|end| key < end),
+            None => self.block.spans(key),
+        }
+    }
 }
 
 impl<'a> BlockReader<'a> {
     pub fn new(table: Table<'a>) -> Self {
-        BlockReader { table, block: Block::default(), gap: None }
+        BlockReader { table, recent: Vec::new() }
     }
 
     pub fn get<T: Codec>(&mut self, key: &str) -> Result<Option<T>> {
         let key = key.as_bytes();
-        if !self.block.spans(key) {
-            let in_gap = |(start, end): &(Vec<u8>, Option<Vec<u8>>)| {
-                &start[..] <= key && end.as_deref().is_none_or(|end| key < end)
-            };
-            if self.gap.as_ref().is_some_and(in_gap) {
-                return Ok(None);
-            }
-            self.block =
-                self.table.last_up_to(Bound::Included(key))?.map(Block::decode).transpose()?.unwrap_or_default();
-            if !self.block.spans(key) {
-                self.gap = Some((key.to_vec(), self.table.key_after(key)?));
+        match self.recent.iter().position(|stretch| stretch.covers(key)) {
+            Some(index) => self.recent[..=index].rotate_right(1),
+            None => {
+                let block =
+                    self.table.last_up_to(Bound::Included(key))?.map(Block::decode).transpose()?.unwrap_or_default();
+                let end = (!block.spans(key)).then(|| self.table.key_after(key)).transpose()?;
+                self.recent.truncate(RECENT_BLOCKS - 1);
+                self.recent.insert(0, Stretch { block, end });
             }
         }
-        self.block.get(key).map(T::from_bytes).transpose()
+        self.recent[0].block.get(key).map(T::from_bytes).transpose()
     }
 
     /// Visits the keys that start with `prefix` and follow `after`, in order, while `visit` answers true.

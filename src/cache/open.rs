@@ -18,6 +18,7 @@ pub const FORMAT: u64 = 1;
 pub const CACHE_FILE: &str = "cache.redb";
 pub(super) const META: &str = "meta";
 const PAGE_CACHE_BYTES: usize = 64 << 20;
+const WRITE_ONCE_CACHE_BYTES: usize = 8 << 20;
 
 pub(super) fn builder() -> redb::Builder {
     let mut builder = Database::builder();
@@ -112,10 +113,12 @@ pub(super) fn create_whole(path: &Path, fill: impl FnOnce(&Database) -> Result<(
     let unfinished = path.with_added_extension("unfinished");
     let failed = |error| file_error(path, error);
     File::create(&unfinished).map_err(failed)?;
-    let built = builder().create(&unfinished).map_err(Error::from).and_then(|database| {
-        fill(&database)?;
-        Ok(database.close()?)
-    });
+    let built = builder().set_cache_size(WRITE_ONCE_CACHE_BYTES).create(&unfinished).map_err(Error::from).and_then(
+        |database| {
+            fill(&database)?;
+            Ok(database.close()?)
+        },
+    );
     if built.is_err() {
         let _ = fs::remove_file(&unfinished);
     }

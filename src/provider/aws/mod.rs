@@ -33,8 +33,12 @@ pub async fn connect(name: &str, config: &LocationConfig) -> Result<Connection> 
         s3 = s3.request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
         s3 = s3.response_checksum_validation(ResponseChecksumValidation::WhenRequired);
     }
-    let store =
-        store::S3 { client: aws_sdk_s3::Client::from_conf(s3.build()), bucket: config.root.bucket.clone(), imitation };
+    let store = store::S3 {
+        client: aws_sdk_s3::Client::from_conf(s3.build()),
+        patient_client: Default::default(),
+        bucket: config.root.bucket.clone(),
+        imitation,
+    };
     let queue = queue::Sqs::new(&sdk, name, config)?.map(Arc::new);
     let wiring = wiring::AwsWiring::new(&sdk, config, store.clone(), queue.clone());
     Ok(Connection {

@@ -1,6 +1,7 @@
 //! An S3 bucket.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
@@ -19,6 +20,8 @@ use crate::provider::{KeyOrder, Outcome, Page, Store, paged};
 #[derive(Clone)]
 pub struct S3 {
     pub client: Client,
+    /// For copies and uploads, which may take long.
+    pub patient_client: OnceLock<Client>,
     pub bucket: String,
     /// It is reached at an endpoint of its own, so it may not be Amazon's.
     pub imitation: bool,

@@ -27,11 +27,13 @@ const SOURCE_ETAG: &str = "filetide-source-etag";
 
 impl S3 {
     fn for_transfers(&self) -> S3 {
-        let timeouts = TimeoutConfig::builder()
-            .connect_timeout(super::CONNECT_TIMEOUT)
-            .operation_attempt_timeout(TRANSFER_TIMEOUT);
-        let config = self.client.config().to_builder().timeout_config(timeouts.build()).build();
-        S3 { client: aws_sdk_s3::Client::from_conf(config), ..self.clone() }
+        let client = self.patient_client.get_or_init(|| {
+            let timeouts = TimeoutConfig::builder()
+                .connect_timeout(super::CONNECT_TIMEOUT)
+                .operation_attempt_timeout(TRANSFER_TIMEOUT);
+            aws_sdk_s3::Client::from_conf(self.client.config().to_builder().timeout_config(timeouts.build()).build())
+        });
+        S3 { client: client.clone(), ..self.clone() }
     }
 
     pub(super) async fn copy_object(&self, key: &str, version: &str, target: &str) -> Result<Outcome> {

@@ -1,10 +1,9 @@
 //! Reading a path.
 
-use axum::Json;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::Answer;
+use super::{Answer, Json};
 
 use crate::model::wire::*;
 use crate::server::App;

@@ -1,11 +1,10 @@
 //! Locations.
 
-use axum::Json;
 use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Answer, finished_or_started};
+use super::{Answer, Json, finished_or_started};
 use crate::model::Result;
 use crate::model::wire::*;
 use crate::server::App;

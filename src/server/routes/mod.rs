@@ -6,11 +6,11 @@ mod operations;
 mod streams;
 mod triggers;
 
+use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
 use serde::Serialize;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -26,6 +26,19 @@ use crate::service::Access;
 #[derive(OpenApi)]
 #[openapi(info(title = "filetide"), security(("token" = [])), components(schemas(Problem, FileState, Start, Wait)))]
 struct Document;
+
+/// axum's own writes through a slower kind of buffer, which shows on a page of 10,000 events.
+struct Json<T>(T);
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        (
+            [(header::CONTENT_TYPE, "application/json")],
+            serde_json::to_vec(&self.0).expect("wire types have only string keys"),
+        )
+            .into_response()
+    }
+}
 
 type Answer<T> = Result<Json<T>>;
 

@@ -1,6 +1,5 @@
 //! Looking after the service as a whole.
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header;
@@ -9,7 +8,7 @@ use tokio_util::io::ReaderStream;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::Answer;
+use super::{Answer, Json};
 use crate::model::wire::Done;
 use crate::model::{Error, Result};
 use crate::server::App;
