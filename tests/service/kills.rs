@@ -29,16 +29,20 @@ async fn kills_during_a_drain_lose_and_repeat_nothing_and_old_cursors_go_on() {
     cloud.state().faults = crate::cloud::Faults { repeats: 0.02, reorders: true, ..Default::default() };
     (0..FILES).for_each(|index| _ = cloud.put(&key(index), "data"));
 
+    let mut files = FILES;
     for left in (1..=kills).rev() {
+        events.extend(feed.page().await.unwrap().events);
+        // A quick machine must not run out of backlog before the last kill.
+        while cloud.unacknowledged() < 3000 {
+            cloud.put(&key(files), "data");
+            files += 1;
+        }
         let (waiting, received) = (cloud.unacknowledged(), cloud.calls("receive"));
         until(async || {
             cloud.calls("receive") > received && cloud.unacknowledged() <= waiting - waiting / (2 * left + 2)
         })
         .await;
-        events.extend(feed.page().await.unwrap().events);
-        service.kill().await;
-        assert!(cloud.unacknowledged() > 0, "the kill fell in the drain");
-        service.start().await;
+        service.kill_and_restart().await;
     }
     cloud.drained().await;
     events.extend(feed.events().await);
@@ -46,7 +50,7 @@ async fn kills_during_a_drain_lose_and_repeat_nothing_and_old_cursors_go_on() {
     assert!(events.iter().all(|event| event.kind == EventKind::Created));
     assert_eq!(
         (events.len(), events.iter().map(|event| &event.file.key).collect::<HashSet<_>>().len()),
-        (FILES, FILES)
+        (files, files)
     );
     assert!(from_the_start.events().await == events);
     assert_eq!(cloud.calls("list"), lists, "no listing covered up a loss");
