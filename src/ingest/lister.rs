@@ -27,6 +27,9 @@ const RANGES_AT_ONCE: usize = 64;
 /// Each cut costs a call. A pass starts with this many, and earns one for every few pages.
 const FREE_CUTS: u64 = 100;
 const PAGES_PER_CUT: u64 = 4;
+/// Where the size is known, a small pass starts with fewer, since it may be paid for every minute.
+const KNOWN_KEYS_PER_FREE_CUT: u64 = 2000;
+
 /// A shorter page says too little about the keys that follow.
 const MIN_ROWS_TO_CUT: usize = 100;
 const PAGES_PER_CHECKPOINT: u64 = 200;
@@ -67,6 +70,7 @@ struct Pass {
     began: u64,
     /// The ranges that this pass reads, and so the only ones in which it can infer deletions.
     covered: Vec<KeyRange>,
+    free_cuts: u64,
     seen: SeenKeys,
     progress: Mutex<Progress>,
 }
@@ -143,8 +147,10 @@ impl Pass {
             start.unwrap_or(Checkpoint { ranges: vec![KeyRange::default()], listed: 0 });
         let (ranges, outcome) = ((0..).zip(covered.clone()).collect(), Reconciled { listed, ..Reconciled::default() });
         let progress = Mutex::new(Progress { ranges, outcome, ..Progress::default() });
+        let unknown = matches!(scope.source, Source::FirstListing | Source::Rename);
         Ok(Arc::new(Pass {
             location: location.clone(),
+            free_cuts: if unknown { FREE_CUTS } else { FREE_CUTS.min(keys / KNOWN_KEYS_PER_FREE_CUT) },
             scope,
             order,
             began,
@@ -227,18 +233,17 @@ impl Pass {
         let Progress { ranges, splitter, cuts, pages, .. } = &mut *self.progress.lock();
         let room = RANGES_AT_ONCE
             .saturating_sub(ranges.len())
-            .min((FREE_CUTS + *pages / PAGES_PER_CUT).saturating_sub(*cuts) as usize);
-        let Some(order) = self.order.filter(|_| room > 0 && page.rows.len() >= MIN_ROWS_TO_CUT) else {
+            .min((self.free_cuts + *pages / PAGES_PER_CUT).saturating_sub(*cuts) as usize);
+        let Some(order) = self.order.filter(|_| page.rows.len() >= MIN_ROWS_TO_CUT) else {
             return Vec::new();
         };
         let keys: Vec<&str> = page.rows.iter().map(|(key, _)| key.as_str()).collect();
         let mut through = ranges[&number].through.clone();
-        let mut chosen = splitter.cuts(&keys, &self.scope.prefix, after, through.as_deref());
+        let mut chosen = splitter.cuts(&keys, &self.scope.prefix, (after, through.as_deref()), room);
         chosen.retain(|cut| {
             order.compare(cut, keys[keys.len() - 1]).is_gt()
                 && through.as_ref().is_none_or(|end| order.compare(cut, end).is_lt())
         });
-        chosen.truncate(room);
         chosen.sort_by(|a, b| order.compare(b, a));
         let mut opened = Vec::new();
         for cut in chosen {
