@@ -1,5 +1,6 @@
 //! S3 and SQS, and stores that imitate them.
 
+mod listing;
 mod queue;
 mod store;
 mod transfer;
