@@ -2,7 +2,7 @@
 //!
 //! A block is stored under its first key, and covers everything up to the next block.
 
-use std::ops::{Bound, Range};
+use std::ops::Range;
 
 use super::Table;
 use crate::model::Result;
@@ -82,9 +82,9 @@ impl<'a> BlockReader<'a> {
         match self.recent.iter().position(|stretch| stretch.covers(key)) {
             Some(index) => self.recent[..=index].rotate_right(1),
             None => {
-                let block =
-                    self.table.last_up_to(Bound::Included(key))?.map(Block::decode).transpose()?.unwrap_or_default();
-                let end = (!block.spans(key)).then(|| self.table.key_after(key)).transpose()?;
+                let block = self.table.last_up_to(key)?.map(Block::decode).transpose()?.unwrap_or_default();
+                let next = (!block.spans(key)).then(|| self.table.first_after(key)).transpose()?;
+                let end = next.map(|row| row.map(|(start, _)| start));
                 self.recent.truncate(RECENT_BLOCKS - 1);
                 self.recent.insert(0, Stretch { block, end });
             }
@@ -102,7 +102,7 @@ impl<'a> BlockReader<'a> {
     ) -> Result<bool> {
         let (prefix, after) = (prefix.as_bytes(), after.map(str::as_bytes));
         let start = after.unwrap_or_default().max(prefix);
-        let first_block = self.table.last_up_to(Bound::Included(start))?.map(|(key, _)| key).unwrap_or_default();
+        let first_block = self.table.last_up_to(start)?.map(|(key, _)| key).unwrap_or_default();
         let (mut key, mut started, mut complete) = (Vec::new(), false, true);
         self.table.scan(&first_block, |row_key, mut input| {
             row_key.clone_into(&mut key);
@@ -134,33 +134,20 @@ impl<'a> BlockReader<'a> {
 type Pair<'a> = (&'a [u8], &'a [u8]);
 
 impl Table<'_> {
-    fn key_after(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let mut next = None;
-        self.scan(key, |candidate, _| {
-            next = (candidate > key).then(|| candidate.to_vec());
-            Ok(next.is_none())
-        })?;
-        Ok(next)
-    }
-
     /// Sets, or for `None` removes, each key. The keys must be sorted and distinct.
     pub fn merge<K: AsRef<str>>(&mut self, mut changes: &[(K, Option<Vec<u8>>)]) -> Result<()> {
         debug_assert!(changes.is_sorted_by(|a, b| a.0.as_ref() < b.0.as_ref()));
-        while let Some((first, _)) = changes.first() {
-            let row = match self.last_up_to(Bound::Included(first.as_ref().as_bytes()))? {
-                Some(row) => Some(row),
-                None => self.first_from(Bound::Unbounded)?,
+        // From the end, since a block's row tells where it starts and not where it stops.
+        while let Some((last, _)) = changes.last() {
+            let (row, start) = match self.last_up_to(last.as_ref().as_bytes())? {
+                Some(row) => {
+                    let start = changes.partition_point(|(key, _)| key.as_ref().as_bytes() < &row.0[..]);
+                    (Some(row), start)
+                }
+                None => (self.first_after(&[])?, 0),
             };
-            let block = row.map(Block::decode).transpose()?.unwrap_or_default();
-            let mut count = changes.partition_point(|(key, _)| key.as_ref().as_bytes() < &block.row_key[..]).max(1);
-            if count < changes.len() {
-                let end = self.key_after(&block.row_key)?;
-                count =
-                    changes.partition_point(|(key, _)| end.as_deref().is_none_or(|end| key.as_ref().as_bytes() < end));
-            }
-            let (own, rest) = changes.split_at(count);
-            self.rewrite(&block, own)?;
-            changes = rest;
+            self.rewrite(&row.map(Block::decode).transpose()?.unwrap_or_default(), &changes[start..])?;
+            changes = &changes[..start];
         }
         Ok(())
     }

@@ -22,14 +22,14 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use redb::{Database, ReadableDatabase};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 
 pub use backup::{compact, restore};
 pub use blocks::BlockReader;
 pub use feed::{Feed, Item};
 pub use inventory::{Applied, Inventory, Observations};
 pub use locations::{Checkpoint, KeyRange, LocationState, Schedule, Subtree};
-pub use open::{CACHE_FILE, FORMAT};
+pub use open::{CACHE_FILE, FORMAT, create_private_folder};
 pub use tables::{Snapshot, Table, Txn, View};
 pub use writer::Lane;
 
@@ -74,6 +74,8 @@ impl Shared {
 pub struct Cache {
     shared: Arc<Shared>,
     writer: Arc<Writer>,
+    /// Each read that is under way has a thread, and each thread costs megabytes.
+    reads: Arc<Semaphore>,
     epoch: u64,
 }
 
@@ -101,8 +103,11 @@ impl Cache {
         &self,
         action: impl FnOnce(&Snapshot) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let cache = self.clone();
-        let task = tokio::task::spawn_blocking(move || action(&cache.snapshot()?));
+        let (cache, place) = (self.clone(), self.reads.clone().acquire_owned().await);
+        let task = tokio::task::spawn_blocking(move || {
+            let _held_until_done = place;
+            action(&cache.snapshot()?)
+        });
         task.await.map_err(|error| Error::unavailable(format!("reading the cache failed: {error}")))?
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use redb::{Database, ReadableDatabase};
+use tokio::sync::Semaphore;
 
 use super::writer::Writer;
 use super::{Cache, Opener, Shared, Snapshot, Txn, View};
@@ -17,7 +18,10 @@ use crate::model::{Error, Result, random_id};
 pub const FORMAT: u64 = 1;
 pub const CACHE_FILE: &str = "cache.redb";
 pub(super) const META: &str = "meta";
-const PAGE_CACHE_BYTES: usize = 64 << 20;
+/// The system's page cache stands behind it, and the allocator holds on to a multiple of it.
+const PAGE_CACHE_BYTES: usize = 32 << 20;
+/// Enough that a few long reads, such as a backup, hold up no short one.
+const READS_AT_ONCE: usize = 16;
 const WRITE_ONCE_CACHE_BYTES: usize = 8 << 20;
 
 pub(super) fn builder() -> redb::Builder {
@@ -72,7 +76,9 @@ impl Cache {
         let (database, opener) = (RwLock::new(Some(database)), Mutex::new(Some(opener)));
         let shared =
             Arc::new(Shared { database, opener, clock, watchers: Default::default(), fault: Default::default() });
-        Ok(Cache { writer: Arc::new(Writer::start(shared.clone())), shared, epoch })
+        let reads =
+            Arc::new(Semaphore::new(READS_AT_ONCE.max(std::thread::available_parallelism().map_or(0, usize::from))));
+        Ok(Cache { writer: Arc::new(Writer::start(shared.clone())), reads, shared, epoch })
     }
 }
 
@@ -93,9 +99,14 @@ pub(super) fn check_format(view: &impl View) -> Result<()> {
     }
 }
 
+/// The cache and its backups name every file, so only their owner may look at them.
+pub fn create_private_folder(path: &Path) -> std::io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
 pub(super) fn lock_folder(data_dir: &Path) -> Result<File> {
     let failed = |error| file_error(data_dir, error);
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir).map_err(failed)?;
+    create_private_folder(data_dir).map_err(failed)?;
     let lock = File::create(data_dir.join("lock")).map_err(failed)?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),

@@ -89,10 +89,11 @@ enum Access<'a> {
 pub struct Table<'a>(Access<'a>);
 
 impl<'a> Table<'a> {
-    fn range(&self, bounds: (Bound<&[u8]>, Bound<&[u8]>)) -> Result<Option<redb::Range<'_, Bytes, Bytes>>> {
+    /// Stands before the first row that `from` admits.
+    fn cursor(&self, from: Bound<&[u8]>) -> Result<Option<redb::Cursor<'_, Bytes, Bytes>>> {
         Ok(match &self.0 {
-            Access::Read(table) => Some(table.range(bounds)?),
-            Access::Write(table) => Some(table.range(bounds)?),
+            Access::Read(table) => Some(table.lower_bound(from)?),
+            Access::Write(table) => Some(table.lower_bound(from)?),
             Access::Empty => None,
         })
     }
@@ -137,22 +138,20 @@ impl<'a> Table<'a> {
 
     /// Visits the rows from `from` on, while `visit` answers true.
     pub fn scan(&self, from: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool>) -> Result<()> {
-        for row in self.range((Bound::Included(from), Bound::Unbounded))?.into_iter().flatten() {
-            let (key, value) = row?;
-            if !visit(key.value(), value.value())? {
-                break;
-            }
-        }
+        let Some(mut cursor) = self.cursor(Bound::Included(from))? else { return Ok(()) };
+        while let Some((key, value)) = cursor.next()?
+            && visit(key.value(), value.value())?
+        {}
         Ok(())
     }
 
-    pub fn first_from(&self, from: Bound<&[u8]>) -> Result<Option<Row>> {
-        let row = self.range((from, Bound::Unbounded))?.and_then(|mut rows| rows.next()).transpose()?;
+    pub fn first_after(&self, key: &[u8]) -> Result<Option<Row>> {
+        let row = self.cursor(Bound::Excluded(key))?.map(|mut cursor| cursor.peek_next()).transpose()?.flatten();
         Ok(row.map(|(key, value)| (key.value().to_vec(), value.value().to_vec())))
     }
 
-    pub fn last_up_to(&self, to: Bound<&[u8]>) -> Result<Option<Row>> {
-        let row = self.range((Bound::Unbounded, to))?.and_then(|mut rows| rows.next_back()).transpose()?;
+    pub fn last_up_to(&self, key: &[u8]) -> Result<Option<Row>> {
+        let row = self.cursor(Bound::Excluded(key))?.map(|mut cursor| cursor.peek_prev()).transpose()?.flatten();
         Ok(row.map(|(key, value)| (key.value().to_vec(), value.value().to_vec())))
     }
 

@@ -55,9 +55,7 @@ pub async fn restore(Restore { file, target: DataDir { data_dir }, config }: Res
     if file.contains("://") {
         let config = Config::load(&ConfigSource { file: config, ..Default::default() })?;
         let (store, key) = store_at(&config, &StorageUrl::parse(&file)?).await?;
-        std::os::unix::fs::DirBuilderExt::mode(&mut std::fs::DirBuilder::new(), 0o700)
-            .recursive(true)
-            .create(&data_dir)?;
+        filetide::cache::create_private_folder(&data_dir)?;
         let copy = data_dir.join(format!("{}download", filetide::provider::OWN_NAME));
         let restored = store.download(&key, &copy).await.and_then(|()| Ok(filetide::cache::restore(&copy, &data_dir)?));
         let _ = std::fs::remove_file(copy);

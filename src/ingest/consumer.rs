@@ -1,7 +1,6 @@
 //! The queue loop: receive, commit, and only then acknowledge.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -47,7 +46,7 @@ impl Location {
             }
         }
         let tasks = TaskTracker::new();
-        self.vitals.receivers.store(1, Relaxed);
+        self.vitals.receivers.join(1);
         self.clone().receive(queue.clone(), tasks.clone(), true).await;
         tasks.close();
         tasks.wait().await;
@@ -87,8 +86,7 @@ impl Location {
                 let count = received.as_ref().map_or(0, |delivery| delivery.messages.len());
                 let busy = 2 * count >= capacity.batch && (permanent || started.elapsed() < CONGESTED);
                 for _ in 0..if busy { RECEIVERS_ADDED_PER_DELIVERY } else { 0 } {
-                    let one_more = |now| (now < capacity.receivers).then_some(now + 1);
-                    if self.vitals.receivers.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+                    if self.vitals.receivers.join(capacity.receivers) {
                         tasks.spawn(self.clone().receive(queue.clone(), tasks.clone(), false));
                     }
                 }
@@ -103,7 +101,7 @@ impl Location {
                         location.report(Part::Acknowledging, &acknowledge.await);
                     }));
                 }
-                if !(permanent || busy && succeeded) {
+                if !(permanent || busy && succeeded && !self.vitals.receivers.exceed_their_share(capacity.receivers)) {
                     break;
                 }
                 self.vitals.routed.send_if_modified(|routed| !std::mem::replace(routed, true));
@@ -113,7 +111,7 @@ impl Location {
                 patient = permanent && succeeded;
                 self.stop.run_until_cancelled(backoff.after(succeeded)).await;
             }
-            self.vitals.receivers.fetch_sub(1, Relaxed);
+            self.vitals.receivers.leave();
         })
     }
 

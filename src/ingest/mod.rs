@@ -3,6 +3,7 @@
 mod consumer;
 mod lister;
 mod prober;
+mod receivers;
 mod reconciler;
 mod scratch;
 mod seen_keys;
@@ -12,7 +13,6 @@ mod upkeep;
 mod vitals;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -153,7 +153,7 @@ impl Location {
                 QueueSource::Auto => self.config.resource_name(&self.name),
                 _ => self.config.queue.name().to_owned(),
             },
-            receivers: self.vitals.receivers.load(Ordering::Relaxed) as u64,
+            receivers: self.vitals.receivers.count() as u64,
             last_poll_at: heard.at,
             backlog: heard.backlog,
         });

@@ -1,13 +1,14 @@
 //! What a location is doing and what is going wrong, for health and metrics. None of it is stored.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::watch;
 
+use super::receivers::Receivers;
 use crate::cache::Schedule;
 use crate::model::Time;
 use crate::model::wire::{Health, HealthStatus};
@@ -55,7 +56,7 @@ pub struct Heard {
 pub struct Vitals {
     pub troubles: watch::Sender<BTreeMap<Part, String>>,
     pub queue: Mutex<Heard>,
-    pub receivers: AtomicUsize,
+    pub receivers: Receivers,
     /// The files read so far, while a full listing runs.
     pub listed: Mutex<Option<u64>>,
     /// Notices have somewhere to go: the queue is set up, or the folder is watched.
@@ -71,7 +72,7 @@ impl Vitals {
         Vitals {
             troubles: watch::Sender::default(),
             queue: Mutex::new(Heard { at: schedule.heard_at, retention, backlog: None }),
-            receivers: AtomicUsize::default(),
+            receivers: Receivers::default(),
             listed: Mutex::default(),
             routed: watch::Sender::default(),
             delay: Histogram::new(exponential_buckets(0.004, 4.0, 10)),

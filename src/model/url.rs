@@ -42,7 +42,7 @@ impl StorageUrl {
             Error::bad_request(format!("{shown:?} {why}")).hint(FORMS)
         };
         if text.len() > 2 * MAX_KEY_BYTES {
-            return Err(refuse("is longer than any store allows"));
+            return Err(refuse(&format!("is longer than {} bytes, which no store allows", 2 * MAX_KEY_BYTES)));
         }
         let text = text.trim_start();
         if text.starts_with('/') {

@@ -1,12 +1,15 @@
 //! Calls to the JSON APIs that no SDK covers.
 
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
 use reqwest::{Client, RequestBuilder};
 use serde::de::DeserializeOwned;
+use tokio::io::AsyncWriteExt;
 
 pub fn client() -> &'static Client {
     static CLIENT: LazyLock<Client> = LazyLock::new(|| {
@@ -59,4 +62,13 @@ impl Answer {
     pub fn json_if_found<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         self.succeeded_or(404)?.then(|| self.json()).transpose()
     }
+}
+
+/// Writes an answer's body to a new file.
+pub async fn save<E: Into<anyhow::Error>>(body: impl Stream<Item = Result<Bytes, E>>, path: &Path) -> Result<()> {
+    let (mut body, mut file) = (std::pin::pin!(body), tokio::fs::File::create(path).await?);
+    while let Some(bytes) = body.try_next().await.map_err(Into::into)? {
+        file.write_all(&bytes).await?;
+    }
+    Ok(file.flush().await?)
 }

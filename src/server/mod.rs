@@ -1,5 +1,6 @@
 //! Listening, routing and signals. The logic is all in [`crate::service`].
 
+mod admission;
 mod console;
 mod extract;
 mod routes;
@@ -73,6 +74,7 @@ impl Server {
         let router = routes::router()
             .merge(console::router())
             .with_state(App { service: service.clone(), sessions: sessions.clone() });
+        let router = admission::limit(router);
         let stopped = service.stop.clone().cancelled_owned();
         let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
         let serving = match certificate {

@@ -97,9 +97,7 @@ impl Service {
     /// Answers when the next is due. The backups' names say when the last was made.
     async fn back_up_if_due(&self, config: &Config, backup: &Backup) -> Result<Time> {
         if backup.to.provider == Provider::Local {
-            std::os::unix::fs::DirBuilderExt::mode(&mut std::fs::DirBuilder::new(), 0o700)
-                .recursive(true)
-                .create(backup.to.local_path())?;
+            crate::cache::create_private_folder(&backup.to.local_path())?;
         }
         let ((store, prefix), mut earlier) = (store_at(config, &backup.to).await?, BTreeMap::new());
         let mut pages = store.list(&prefix, None);

@@ -15,7 +15,6 @@ use azure_storage_blob::stream::tokio::FileStream;
 use azure_storage_blob::{BlobClient, BlobClientOptions, BlobContainerClient, BlobContainerClientOptions};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use tokio::io::AsyncWriteExt;
 use tokio::sync::OnceCell;
 
 use super::account::Account;
@@ -253,11 +252,10 @@ impl Store for Container {
 
     async fn download(&self, key: &str, file: &Path) -> Result<()> {
         let answer = self.blob(key)?.download(None).await;
-        let mut body = answer.map_err(|error| explain(error, &format!("reading {key:?}"), READER))?.body;
-        let mut file = tokio::fs::File::create(file).await?;
-        while let Some(bytes) = body.try_next().await? {
-            file.write_all(&bytes).await?;
-        }
-        Ok(file.flush().await?)
+        crate::provider::rest::save(
+            answer.map_err(|error| explain(error, &format!("reading {key:?}"), READER))?.body,
+            file,
+        )
+        .await
     }
 }

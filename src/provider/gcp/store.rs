@@ -9,7 +9,6 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
-use tokio::io::AsyncWriteExt;
 
 use super::Api;
 use crate::model::Time;
@@ -173,12 +172,8 @@ impl Store for Bucket {
 
     async fn download(&self, key: &str, file: &Path) -> Result<()> {
         let request = self.object_request(Method::GET, key).await?.query(&[("alt", "media")]);
-        let mut response = request.timeout(TRANSFER_TIMEOUT).send().await?;
+        let response = request.timeout(TRANSFER_TIMEOUT).send().await?;
         ensure!(response.status().is_success(), "reading {} failed with HTTP {}", self.url(key), response.status());
-        let mut file = tokio::fs::File::create(file).await?;
-        while let Some(bytes) = response.chunk().await? {
-            file.write_all(&bytes).await?;
-        }
-        Ok(file.flush().await?)
+        crate::provider::rest::save(response.bytes_stream(), file).await
     }
 }

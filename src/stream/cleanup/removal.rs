@@ -16,7 +16,7 @@ use crate::model::wire::CleanupMode;
 use crate::provider::{Outcome, describe};
 use crate::stream::stored::{Records, StreamRow};
 
-const CALLS_AT_ONCE: usize = 16;
+const CALLS_AT_ONCE: usize = 64;
 const MAX_NAME_TRIES: usize = 10;
 
 pub struct Removal {
