@@ -46,13 +46,13 @@ def test_lists_are_read_to_their_last_page(lake):
 
 
 def test_available_now_stops_at_the_files_that_were_there(lake):
-    lake.land_ids(*range(5))
+    lake.land_ids(*range(25))
     sizes = []
-    for batch in lake.stream(max_files_per_batch=2).batches(available_now=True):
+    for batch in lake.stream(max_files_per_batch=10).batches(available_now=True):
         lake.land_ids(100 + batch.id)
         sizes.append(len(batch.files))
         batch.commit()
-    assert sizes == [2, 2, 1]
+    assert sizes == [10, 10, 5]
 
 
 def test_an_error_in_the_loop_hands_the_batch_back(lake):

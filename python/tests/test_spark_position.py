@@ -1,9 +1,14 @@
 """The driver's offsets against the service, in the orders in which Spark may ask."""
 
+import json
+import os
+from unittest import mock
+
 import pytest
 
 from filetide import FiletideError
 from filetide.spark.position import Position
+from filetide.transport import Transport
 
 
 @pytest.fixture
@@ -67,3 +72,21 @@ def test_a_restore_that_undoes_a_batch_is_an_error_and_not_a_repeat(lake, driver
     for attempt in (position, driver()):
         with pytest.raises(FiletideError, match="restored from a backup"):
             attempt.advance(end, 1)
+
+
+def test_the_checkpoint_and_the_cost_of_a_restart_do_not_grow_with_the_batches(lake, driver):
+    """`FILETIDE_BATCHES` sets how many."""
+    batches = int(os.environ.get("FILETIDE_BATCHES", "1000"))
+    lake.land_ids(*range(batches + 1))
+    position = driver()
+    offset, costs = position.initial(), []
+    for goal in (10, batches):
+        while offset["batch"] < goal:
+            offset = position.advance(offset, min(100, goal - offset["batch"]))
+        position.commit(offset)
+        with mock.patch.object(Transport, "call", autospec=True, side_effect=Transport.call) as calls:
+            position = driver()
+            following = position.advance(offset, 1)
+        assert following["batch"] == goal + 1
+        costs.append((len(json.dumps(offset)) - len(str(goal)), calls.call_count))
+    assert costs[0] == costs[1]

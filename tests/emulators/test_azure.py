@@ -1,5 +1,6 @@
 """Azure's unfinished files, renames and credentials. Flat blobs stand in for a hierarchical namespace."""
 
+import base64
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -57,6 +58,19 @@ def test_an_empty_file_that_gains_content_arrives(bucket, serve):
     bucket.put("in/a.csv", b"rows")
 
     assert [(event["kind"], event["size"]) for event in feed.take(1)] == [("created", 4)]
+
+
+def test_the_same_event_plain_and_in_base64_is_one_arrival(bucket, serve, monkeypatch):
+    service = serve()
+    feed = Feed(service)
+    send = bucket.send
+    monkeypatch.setattr(bucket, "send", lambda body: (send(base64.b64decode(body).decode()), send(body)))
+
+    bucket.put("in/a.csv", b"rows")
+    service.wait_for(lambda: service.location()["counters"]["messages"] == 2, "both messages")
+
+    assert [summary(event) for event in feed.take(1)] == [("created", "in/a.csv", 4, False)]
+    assert service.location()["counters"]["duplicates"] == 1
 
 
 def test_a_copy_arrives(bucket, serve):

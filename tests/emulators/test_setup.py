@@ -52,6 +52,7 @@ def test_a_bare_bucket_becomes_a_location_and_teardown_leaves_it_as_it_was(bucke
         service.run("teardown", LOCATION)
         assert bucket.resources() == before
     assert service.files() == {"in/a.csv": 4}
+    assert "notification_rule" in service.check(status=1)["failed"]
 
 
 @every_cloud

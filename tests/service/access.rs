@@ -1,6 +1,7 @@
 //! Tokens, roles and paths.
 
 use filetide::model::Interval;
+use filetide::model::cursor::{Cursor, Opaque};
 use filetide::wire::*;
 use filetide::{Client, Code};
 use serde_json::{Value, json};
@@ -112,6 +113,11 @@ async fn a_limited_token_gets_nowhere_through_a_cursor_a_list_or_cleanup() {
         client("admin_mine").events(&EventsQuery { cursor, ..Default::default() }).await.unwrap_err().code,
         Code::Forbidden
     );
+    let own = Cursor::decode(&Feed::now(&service, "s3://lake/in/mine").await.query.cursor.unwrap()).unwrap();
+    for prefix in ["in/other/", "in/mine", "in/", ""] {
+        let cursor = Some(Cursor { prefix: prefix.into(), ..own.clone() }.encode());
+        assert!(client("read_mine").events(&EventsQuery { cursor, ..Default::default() }).await.is_err(), "{prefix}");
+    }
     Worker::new(&service, "wide", StreamOptions::new("s3://lake/in")).await;
     assert!(client("admin_mine").streams().await.unwrap().streams.is_empty());
     assert!(client("admin_mine").explain("s3://lake/in/mine/a").await.unwrap().consumers.is_empty());

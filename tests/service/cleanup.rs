@@ -133,6 +133,23 @@ async fn a_failure_is_shown_and_retried_and_causes_no_redelivery() {
 }
 
 #[tokio::test]
+async fn a_refused_delete_is_tried_again_unasked() {
+    let (cloud, service, worker) = deleting(&["in/a"]).await;
+    service.configure(&(cloud.location("in/") + "allow_cleanup = 'unconditional'"));
+    service.client.reload().await.unwrap();
+    worker.drain().await;
+    cloud.state().faults.denied = vec!["delete"];
+    service.clock.advance(8 * DAY);
+    until(async || worker.record("in/a").await.error.is_some_and(|error| error.contains("s3:DeleteObject"))).await;
+    service.client.reconcile("lake").await.unwrap();
+    assert_eq!(worker.next().await, None);
+
+    cloud.state().faults.denied.clear();
+    service.clock.advance(DAY);
+    until(async || cloud.keys().is_empty() && worker.status().await.problem.is_none()).await;
+}
+
+#[tokio::test]
 async fn a_store_that_ignores_preconditions_is_left_alone() {
     let (cloud, service, worker) = deleting(&["in/a"]).await;
     cloud.state().faults.ignores_preconditions = true;

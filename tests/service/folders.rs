@@ -142,3 +142,19 @@ async fn a_change_that_no_close_follows_settles() {
     fs::rename(service.path("in/.draft"), service.path("in/final")).unwrap();
     until(async || feed.news().await.contains(&"created final".into())).await;
 }
+
+#[tokio::test]
+async fn files_that_overflow_the_watch_are_found_by_a_listing() {
+    let service = Service::binary("[locations.lake]\nurl = 'in'\nsettle = '0s'").await;
+    let mut feed = Feed::now(&service, &service.inbox()).await;
+    // Each file makes at least two reports, and the kernel keeps only so many.
+    let files = service.read("/proc/sys/fs/inotify/max_queued_events").trim().parse::<usize>().unwrap().min(100_000);
+    service.signal(rustix::process::Signal::STOP);
+    (0..files).for_each(|index| service.write(&index.to_string(), "data"));
+    service.signal(rustix::process::Signal::CONT);
+    service.until_files(files as u64).await;
+    service.write("after", "data");
+    service.until_files(files as u64 + 1).await;
+    let created = feed.news().await.into_iter().filter(|event| event.starts_with("created"));
+    assert_eq!(created.count(), files + 1);
+}

@@ -42,6 +42,19 @@ async fn one_bad_file_is_parked_and_the_others_load_once() {
 }
 
 #[tokio::test]
+async fn a_batch_is_tried_again_before_it_is_narrowed_and_a_parked_file_is_retried_alone() {
+    let (service, worker) = start(&["a", "bad", "bad-too", "d", "e"]).await;
+    let script =
+        format!(r#"{}; {}"#, "batch=$(cat); echo \"$batch\" | wc -l >> sizes", &SINK["batch=$(cat); ".len()..]);
+    service.printed(&["load", "s", "in", "--available-now", "--retries", "2", "--", "sh", "-c", &script]).await;
+    assert_eq!(service.read("sizes").lines().filter(|size| *size == "5").count(), 3);
+    assert_eq!(sunk(&service), ["a", "d", "e"]);
+
+    service.printed(&["stream", "retry", "s", "in/bad"]).await;
+    assert_eq!((keys(&worker.drain().await), worker.status().await.counts.parked), (vec!["bad"], 1));
+}
+
+#[tokio::test]
 async fn a_bad_file_that_comes_first_and_alone_does_not_block_the_stream() {
     let (service, worker) = start(&["bad", "good"]).await;
     service.printed(&load(&["--max-files-per-batch", "1"], SINK)).await;

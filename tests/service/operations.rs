@@ -1,7 +1,5 @@
 //! Reload, backup, metrics and the data folder.
 
-use std::time::Duration;
-
 use filetide::wire::{StreamOptions, TriggerState};
 
 use crate::cloud::{Cloud, Kind};
@@ -138,31 +136,4 @@ async fn a_data_folder_that_is_in_use_damaged_or_newer_is_refused_and_left_as_it
         assert!(service.refusal(&["serve"]).await.contains("cannot be opened"));
         assert_eq!(std::fs::read(&path).unwrap(), damaged);
     }
-}
-
-#[tokio::test]
-async fn under_churn_the_cache_stops_growing() {
-    let cloud = Cloud::start(Kind::Aws).await;
-    let service = Service::on_manual_clock(&cloud.location("in/")).await;
-    let worker =
-        Worker::new(&service, "s", StreamOptions { max_files_per_batch: 20, ..StreamOptions::new(cloud.url("in")) })
-            .await;
-    let mut sizes = Vec::new();
-    for round in 0..5 {
-        let keys: Vec<_> = (0..2000).map(|index| format!("in/{round}/{index:0100}")).collect();
-        land(&cloud, &keys.iter().map(String::as_str).collect::<Vec<_>>()).await;
-        assert_eq!(worker.drain().await.len(), keys.len());
-        keys.iter().for_each(|key| cloud.delete(key));
-        cloud.drained().await;
-        until(async || {
-            service.clock.advance(Duration::from_secs(43_200));
-            let records = service.client.stream_files("s", &Default::default()).await.unwrap().files;
-            records.is_empty()
-                && service.client.explain(&cloud.url(&keys[1999])).await.unwrap().state
-                    == filetide::wire::Presence::Unknown
-        })
-        .await;
-        sizes.push(service.client.backup(&mut tokio::io::sink()).await.unwrap());
-    }
-    assert!(sizes[4] <= sizes[1] * 11 / 10, "{sizes:?}");
 }

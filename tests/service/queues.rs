@@ -112,6 +112,26 @@ async fn redelivery_after_a_failed_or_late_delete_adds_nothing() {
 }
 
 #[tokio::test]
+async fn messages_that_come_again_while_their_commit_is_stalled_add_nothing() {
+    let cloud = Cloud::start(Kind::Aws).await;
+    // Shorter than the poll of an added receiver, which so gets the messages again.
+    cloud.state().faults.visibility = Some(Duration::from_millis(200));
+    let service = Service::on_manual_clock(&cloud.location("in/")).await;
+    let mut feed = Feed::now(&service, &cloud.url("in")).await;
+    let ((release, released), (stall, stalled)) = (std::sync::mpsc::channel::<()>(), tokio::sync::oneshot::channel());
+    let cache = service.cache();
+    tokio::spawn(async move { cache.write(move |_| Ok((stall.send(()), released.recv()))).await });
+    stalled.await.unwrap();
+
+    (0..10).for_each(|index| _ = cloud.put(&format!("in/{index}"), "data"));
+    until(async || cloud.deliveries() >= 20).await;
+    assert_eq!((cloud.calls("acknowledge"), feed.news().await.len()), (0, 0));
+    drop(release);
+    cloud.drained().await;
+    assert_eq!(feed.news().await, Vec::from_iter((0..10).map(|index| format!("created in/{index}"))));
+}
+
+#[tokio::test]
 async fn a_poll_that_is_never_answered_is_given_up_and_made_again() {
     let cloud = Cloud::start(Kind::Aws).await;
     cloud.state().faults.stalled_receives = 1;
@@ -131,6 +151,27 @@ async fn receivers_grow_with_the_backlog_and_shrink_to_one_long_poll() {
     until(async || service.lake().await.queue.unwrap().receivers > 8).await;
     cloud.drained().await;
     until(async || service.lake().await.queue.unwrap().receivers == 1 && cloud.state().polls_open == 1).await;
+}
+
+#[tokio::test]
+async fn queues_that_drain_at_once_share_the_receivers() {
+    let clouds = futures::future::join_all([Kind::Aws; 8].map(Cloud::start)).await;
+    let mut config = String::new();
+    for (index, cloud) in clouds.iter().enumerate() {
+        cloud.state().faults.queue_delay = Duration::from_millis(100);
+        cloud.state().faults.visibility = Some(DAY);
+        (0..3000).for_each(|file| _ = cloud.put(&format!("{index}/{file}"), "data"));
+        config += &cloud.location(&format!("{index}/")).replace("locations.lake", &format!("locations.l{index}"));
+    }
+    let (service, mut most) = (Service::binary(&config).await, 0);
+    until(async || {
+        let locations = service.client.locations().await.unwrap().locations;
+        most = most.max(locations.iter().map(|location| location.queue.as_ref().unwrap().receivers).sum());
+        locations.iter().all(|location| location.files == 3000)
+    })
+    .await;
+    // One that began first may be above its share until its receivers have had their answers.
+    assert!((17..400).contains(&most), "{most}");
 }
 
 #[tokio::test]

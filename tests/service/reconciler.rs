@@ -155,7 +155,8 @@ async fn names_of_any_shape_are_listed_in_parallel_and_each_found_once() {
         let found: Vec<_> =
             Feed::existing(&service, &cloud.url("in")).events().await.into_iter().map(|event| event.file.key).collect();
         assert!(found == cloud.keys(), "{}", shape(0));
-        let again = service.client.reconcile("lake").await.unwrap();
+        let (calls, again) = (cloud.calls("list"), service.client.reconcile("lake").await.unwrap());
+        assert!(cloud.calls("list") - calls <= 180, "a later listing makes at most 1.5 times the calls");
         assert_eq!((again.listed, again.found, again.vanished), (12_000, 0, 0));
     }
 }
@@ -163,16 +164,17 @@ async fn names_of_any_shape_are_listed_in_parallel_and_each_found_once() {
 #[tokio::test]
 async fn consumers_cost_no_listing() {
     let cloud = Cloud::start(Kind::Aws).await;
-    (0..5000).for_each(|index| cloud.plant_old(&format!("in/{index}")));
+    (0..100_000).for_each(|index| cloud.plant_old(&format!("in/{index}")));
     let service = Service::on(&cloud, "").await;
-    let calls = cloud.calls("list");
+    let (calls, mut workers) = (cloud.calls("list"), Vec::new());
+    for index in 0..10 {
+        let options = StreamOptions { include_existing_files: Some(index == 0), ..StreamOptions::new(cloud.url("in")) };
+        workers.push(Worker::new(&service, &format!("s{index}"), options).await);
+    }
     cloud.put("in/new", "data");
     cloud.drained().await;
-    for index in 0..10 {
-        assert_eq!(
-            Worker::new(&service, &format!("s{index}"), StreamOptions::new(cloud.url("in"))).await.drain().await.len(),
-            5001
-        );
+    for (index, worker) in workers.iter().enumerate() {
+        assert_eq!(worker.drain().await.len(), if index == 0 { 100_001 } else { 1 });
     }
     assert_eq!((cloud.calls("list"), cloud.calls("probe")), (calls, 0));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use filetide::Code;
 use filetide::wire::*;
 
-use crate::cloud::{Cloud, Kind};
+use crate::cloud::{Cloud, Kind, Notice};
 use crate::cursors::expired;
 use crate::harness::*;
 
@@ -29,8 +29,11 @@ pub fn named(batch: &Batch, key: &str) -> Vec<Reported> {
 
 #[tokio::test]
 async fn batches_keep_to_their_limits_and_the_byte_limit_is_soft() {
-    let (_cloud, service, options) = start(&["in/1", "in/2", "in/3", "in/4", "in/5"]).await;
-    let limits = [(2, None, vec![2, 2, 1]), (10, Some(9), vec![3, 2]), (10, Some(1), vec![1; 5])];
+    let (cloud, service, options) = start(&[]).await;
+    // They share one time, which therefore cannot be what a batch goes on from.
+    (1..=5).for_each(|index| cloud.plant_old(&format!("in/{index}")));
+    service.client.reconcile("lake").await.unwrap();
+    let limits = [(2, None, vec![2, 2, 1]), (10, Some(7), vec![3, 2]), (10, Some(1), vec![1; 5])];
     for (index, (max_files_per_batch, max_bytes_per_batch, expected)) in limits.into_iter().enumerate() {
         let worker = Worker::new(
             &service,
@@ -50,7 +53,8 @@ async fn batches_keep_to_their_limits_and_the_byte_limit_is_soft() {
 
 #[tokio::test]
 async fn a_lapsed_lease_passes_to_the_next_worker_and_the_stale_commit_is_refused() {
-    let (cloud, mut service, options) = start(&["in/a"]).await;
+    let names = Vec::from_iter((0..10).map(|index| format!("in/a{index}")));
+    let (cloud, mut service, options) = start(&Vec::from_iter(names.iter().map(String::as_str))).await;
     let worker = Worker::new(&service, "s", options).await;
     let first = worker.lease().await;
     land(&cloud, &["in/b"]).await;
@@ -79,6 +83,8 @@ async fn batches_in_flight_commit_in_any_order_and_a_released_one_comes_back() {
     let (first, second) = (worker.lease().await, worker.lease().await);
     assert_eq!(worker.next().await, None);
     worker.commit(&second).await;
+    let status = worker.status().await;
+    assert_eq!((status.in_flight[0].id, status.counts.committed, status.backlog.unwrap().files), (1, 1, 2));
     service.client.release("s", &LeaseRequest { batch: 1, lease: first.lease }).await.unwrap();
     assert_eq!(keys(&worker.drain().await), ["in/a", "in/c"]);
 }
@@ -267,7 +273,8 @@ async fn old_batches_and_the_records_of_deleted_files_are_forgotten_and_nothing_
     .await;
     let kept = service.client.stream_files("s", &StreamFilesQuery::default()).await.unwrap().files;
     assert!(kept.len() == 10 && kept.iter().all(|file| file.state == FileState::Committed));
-    assert!(service.client.batch("s", 120).await.is_ok());
+    assert_eq!(service.client.batch("s", 20).await.unwrap_err().code, Code::NotFound);
+    assert!(service.client.batch("s", 21).await.is_ok(), "the last 100 are kept, however old");
     assert_eq!(Worker::new(&service, "s", StreamOptions { include_hidden: true, ..options }).await.next().await, None);
 }
 
@@ -289,4 +296,28 @@ async fn a_stream_that_starts_now_keeps_its_pending_files_when_its_locations_roo
     cloud.plant_old("in/slow-upload");
     service.client.reconcile("lake").await.unwrap();
     assert_eq!(keys(&worker.drain().await), ["in/pending", "in/slow-upload"]);
+}
+
+#[tokio::test]
+async fn an_upload_that_ends_after_a_later_file_was_committed_is_found_by_a_listing() {
+    let (cloud, service, options) = start(&["in/z-later"]).await;
+    let worker = Worker::new(&service, "s", options).await;
+    assert_eq!(keys(&worker.drain().await), ["in/z-later"]);
+    cloud.plant_old("in/a-slow-upload");
+    service.client.reconcile("lake").await.unwrap();
+    assert_eq!(keys(&worker.drain().await), ["in/a-slow-upload"]);
+}
+
+#[tokio::test]
+async fn the_same_bytes_uploaded_again_are_not_offered_and_that_is_explained() {
+    let (cloud, service, options) = start(&[]).await;
+    let worker = Worker::new(&service, "s", StreamOptions { allow_overwrites: true, ..options }).await;
+    let object = cloud.put("in/a", "data");
+    worker.commit(&worker.lease().await).await;
+    let sequencers = [object.generation, cloud.next_generation()].map(|number| format!("{number:018X}"));
+    cloud.send(Notice::Written("in/a".into(), object).for_aws().replace(&sequencers[0], &sequencers[1]));
+    cloud.drained().await;
+    assert_eq!(worker.next().await, None);
+    let verdict = service.client.explain("s3://lake/in/a").await.unwrap().consumers.remove(0);
+    assert_eq!((verdict.delivered, &verdict.reason[..]), (true, "it was committed in batch 1"));
 }

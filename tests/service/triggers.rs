@@ -63,7 +63,7 @@ async fn a_cooldown_counts_from_the_last_run_and_survives_a_restart() {
     land(&cloud, &["in/a"]).await;
     assert_eq!(service.run_keys(1).await, "in/a");
     service.clock.advance(seconds(899));
-    land(&cloud, &["in/a", "in/existing", "in/b", "in/c", "in/_hidden"]).await;
+    land(&cloud, &["in/a", "in/existing", "in/b", "in/c", "in/_hidden", "in/folder/"]).await;
     service.restart().await;
     service.until_due_at(start + seconds(900)).await;
     assert_eq!((service.trigger().await.state, service.trigger().await.pending.files), (TriggerState::CoolingDown, 2));
@@ -285,6 +285,23 @@ async fn a_webhook_is_signed_sent_again_after_a_kill_and_lasts_until_its_callbac
     assert_eq!(callback.bearer_auth(TOKEN).body(r#"{"status": "succeeded"}"#).send().await.unwrap().status(), 200);
     assert_eq!(service.ended_run(1).await.status, RunStatus::Succeeded);
     until(async || receiver.bodies("/slow").len() == 3).await;
+}
+
+#[tokio::test]
+async fn a_webhook_for_a_large_run_carries_the_first_files_and_a_link_to_the_rest() {
+    let (receiver, cloud) = (Receiver::default(), Cloud::start(Kind::Aws).await);
+    let job = format!("[jobs.j]\nwebhook = '{}/hook'", receiver.start().await.0);
+    let service = Service::on(&cloud, &format!("{job}\n[triggers.t]\npath = 's3://lake/in'\njob = 'j'")).await;
+    service.client.pause_trigger("t").await.unwrap();
+    (0..1500).for_each(|index| _ = cloud.put(&format!("in/{index}"), "data"));
+    cloud.drained().await;
+    service.client.resume_trigger("t").await.unwrap();
+
+    let body = eventually(async || receiver.bodies("/hook").pop()).await;
+    assert_eq!((body["files"].as_array().unwrap().len(), &body["file_count"]), (1000, &1500.into()));
+    let link = service.http("GET", body["files_url"].as_str().unwrap().trim_start_matches(&service.url));
+    let all: FilePage = link.bearer_auth(TOKEN).send().await.unwrap().json().await.unwrap();
+    assert_eq!(keys(&all.files), cloud.keys());
 }
 
 #[tokio::test]

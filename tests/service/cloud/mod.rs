@@ -21,6 +21,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use azure::event as azure_event;
 pub use queue::Notice;
 pub use store::Object;
 

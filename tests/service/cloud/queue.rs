@@ -60,6 +60,10 @@ impl Cloud {
         queue.waiting.len() + queue.invisible.len()
     }
 
+    pub fn deliveries(&self) -> u64 {
+        self.state().queue.receipts
+    }
+
     fn take(&self, most: usize) -> Vec<(u64, Notice)> {
         let (state, now) = (&mut *self.state(), Instant::now());
         let queue = &mut state.queue;

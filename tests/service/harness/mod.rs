@@ -13,6 +13,7 @@ use filetide::config::{Config, ConfigSource, Secret};
 use filetide::model::clock::Clock;
 use filetide::server::Server;
 use filetide::wire::LocationStatus;
+use rustix::process::{Resource, Rlimit, setrlimit};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -66,6 +67,7 @@ pub struct Service {
     pub url: String,
     pub clock: Clock,
     pub environment: Vec<(String, String)>,
+    pub open_files: Option<Rlimit>,
     pub process: Option<Child>,
     server: Option<Server>,
     on_manual_clock: bool,
@@ -87,6 +89,7 @@ impl Service {
             url,
             clock: Clock::system(),
             environment,
+            open_files: None,
             process: None,
             server: None,
             on_manual_clock: false,
@@ -161,6 +164,10 @@ impl Service {
             .current_dir(self.folder.path())
             .stdin(Stdio::null())
             .kill_on_drop(true);
+        if let Some(limit) = self.open_files {
+            // SAFETY: it makes one system call, and allocates nothing.
+            unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+        }
         command
     }
 
@@ -201,6 +208,23 @@ impl Service {
         })
         .await;
         self.process = Some(process);
+    }
+
+    /// A line of the process's status, such as `VmRSS` or `VmHWM`, in MiB.
+    pub fn memory(&self, measure: &str) -> u64 {
+        let status = self.read(&format!("/proc/{}/status", self.process.as_ref().and_then(Child::id).unwrap()));
+        let kibibytes = status.split(&format!("{measure}:")).nth(1).unwrap().split_whitespace().next().unwrap();
+        kibibytes.parse::<u64>().unwrap() / 1024
+    }
+
+    /// The bytes that the cache's file takes.
+    pub fn disk(&self) -> u64 {
+        std::os::unix::fs::MetadataExt::blocks(&self.path("filetide-data/cache.redb").metadata().unwrap()) * 512
+    }
+
+    /// Only of a service in this process.
+    pub fn cache(&self) -> filetide::cache::Cache {
+        self.server.as_ref().unwrap().service.sites().locations["lake"].cache.clone()
     }
 
     pub fn signal(&self, signal: rustix::process::Signal) {
