@@ -50,18 +50,22 @@ pub async fn to_reader(
 }
 
 pub async fn readers() {
+    // The bucket has a thread of its own, so that the queue and the reader do not wait while it renders pages.
+    let apart = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     for (name, per_second, files) in
         [("idle", 0, 0), ("at 5,000 events/s", 5000, 0), ("at 5,000 events/s during a first listing", 5000, 3_000_000)]
     {
-        let cloud = bucket(files, partitioned_key).await;
-        let mut service = Service::new(&cloud.location("in/"));
+        let (store, cloud) =
+            (apart.spawn(bucket(files, partitioned_key)).await.unwrap(), Cloud::start(Kind::Aws).await);
+        let mut service = Service::new(&format!("{}queue = '{}'", store.listed_location("in/"), cloud.queue_name()));
         service.start().await;
-        until(async || cloud.calls("list") > 0).await;
+        until(async || store.calls("list") > 0).await;
         let (feed, _traffic) = (Feed::now(&service, &cloud.url("in/watched")).await, traffic(&cloud, per_second));
         let listing = async || files == 0 || service.lake().await.listing.running;
         let times = to_reader(feed, |index| _ = cloud.put(&format!("in/watched/{index}"), "data"), listing).await;
         report(&format!("Notice to waiting reader, {name}"), spread(times), String::new());
     }
+    apart.shutdown_background();
 }
 
 pub async fn triggers() {

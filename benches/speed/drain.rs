@@ -38,7 +38,7 @@ async fn peer(kind: Kind, messages: u64, command: impl Fn(&Cloud) -> Command) ->
 pub async fn run() {
     for (kind, name, messages, loops) in [
         (Kind::Aws, "SQS", 300_000, &[256, 512][..]),
-        (Kind::Azure, "Azure queue", 100_000, &[16]),
+        (Kind::Azure, "Azure queue", 200_000, &[16, 32, 64]),
         (Kind::Gcp, "Pub/Sub", 500_000, &[1]),
     ] {
         let cloud = backlog(kind, messages).await;

@@ -28,9 +28,10 @@ impl Watchman {
     }
 }
 
-/// The time of its first scan, and its delays. It is told not to wait for the folder to settle, which it does by default.
-async fn watchman(home: &Path, root: &Path) -> (Duration, Vec<Duration>) {
-    std::fs::write(root.join(".watchmanconfig"), r#"{"settle": 0}"#).unwrap();
+/// The time of its first scan, and its delays.
+async fn watchman(home: &Path, root: &Path, settings: &str) -> (Duration, Vec<Duration>) {
+    std::fs::write(root.join(".watchmanconfig"), settings).unwrap();
+    let _left_by_the_last_one = std::fs::remove_file(home.join("sockname"));
     let mut command = tokio::process::Command::new("watchman");
     let own_files =
         ["sockname", "logfile", "pidfile", "statefile"].map(|name| format!("--{name}={}", home.join(name).display()));
@@ -48,7 +49,7 @@ async fn watchman(home: &Path, root: &Path) -> (Duration, Vec<Duration>) {
     let mut times = Vec::new();
     for index in 0..400 {
         tokio::time::sleep(Duration::from_millis(7)).await;
-        let (name, started) = (format!("peer-{index}"), Instant::now());
+        let (name, started) = (format!("peer-{}-{index}", settings.len()), Instant::now());
         std::fs::write(root.join(&name), "data").unwrap();
         while !watchman.answer().await["files"].as_array().is_some_and(|files| files.contains(&json!(name))) {}
         times.push(started.elapsed());
@@ -67,12 +68,17 @@ pub async fn run() {
     let times = to_reader(feed, |index| service.write(&format!("new-{index}"), "data"), async || true).await;
     service.stop().await;
 
-    let (scan, their_times) = watchman(&service.path(""), &service.path("in")).await;
+    let (scan, usual) = watchman(&service.path(""), &service.path("in"), "{}").await;
+    let (_, eager) = watchman(&service.path(""), &service.path("in"), r#"{"settle": 0}"#).await;
     let own = FILES as f64 / time.as_secs_f64();
     report(
         "First scan of a folder of 200,000 files",
         rate(own),
         against(own, "watchman", FILES as f64 / scan.as_secs_f64()),
     );
-    report("Write in a folder to waiting reader", spread(times), format!("watchman {}", spread(their_times)));
+    report(
+        "Write in a folder to waiting reader",
+        spread(times),
+        format!("watchman {}; with `settle` 0, {}", spread(usual), spread(eager)),
+    );
 }

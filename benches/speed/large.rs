@@ -5,18 +5,7 @@ use filetide::wire::StreamOptions;
 use crate::harness::{Feed, Service, TOKEN, Worker, until};
 use crate::listing::bucket;
 use crate::streams::drain;
-use crate::{grouped, median_of, milliseconds, partitioned_key, rate, report, timed};
-
-fn peak_memory(service: &Service) -> String {
-    let status =
-        std::fs::read_to_string(format!("/proc/{}/status", service.process.as_ref().unwrap().id().unwrap())).unwrap();
-    let kibibytes: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-    format!("{} MiB", kibibytes / 1024)
-}
-
-fn disk(service: &Service) -> u64 {
-    std::os::unix::fs::MetadataExt::blocks(&service.path("filetide-data/cache.redb").metadata().unwrap()) * 512
-}
+use crate::{grouped, median_of, milliseconds, partitioned_key, peak_memory, rate, report, timed};
 
 /// Reads every page without decoding its events, so that it times the service.
 async fn read_all(service: &Service, mut cursor: String) -> usize {
@@ -53,7 +42,7 @@ pub async fn run(most: u64) {
                 "{}, {} at peak, {} bytes a file",
                 rate(files as f64 / time.as_secs_f64()),
                 peak_memory(&service),
-                disk(&service) / files
+                service.disk() / files
             ),
         );
         let (time, _) = timed(service.client.reconcile("lake")).await;
@@ -79,7 +68,7 @@ pub async fn run(most: u64) {
         );
 
         let (before, worker) = (
-            disk(&service),
+            service.disk(),
             Worker::new(
                 &service,
                 "s",
@@ -93,7 +82,7 @@ pub async fn run(most: u64) {
             format!(
                 "{}, {} more bytes a file, {} at peak",
                 rate(files as f64 / time.as_secs_f64()),
-                (disk(&service) - before) / files,
+                (service.disk() - before) / files,
                 peak_memory(&service)
             ),
         );

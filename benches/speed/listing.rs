@@ -6,7 +6,7 @@ use tokio::process::Command;
 
 use crate::cloud::{Cloud, ENVIRONMENT, Kind};
 use crate::harness::{Service, until};
-use crate::{Naming, against, grouped, partitioned_key, random_key, rate, report, timed};
+use crate::{Naming, against, grouped, partitioned_key, random_key, rate, report, scattered, timed};
 
 const SMALL: u64 = 200_000;
 const LARGE: u64 = 1_000_000;
@@ -57,9 +57,12 @@ async fn peer(cloud: &Cloud, files: u64, line: &str) -> f64 {
 
 pub async fn run() {
     const RCLONE: &str = "rclone lsf -R --files-only --disable ListR --checkers 64 :s3:lake/in/";
-    let cloud = bucket(SMALL, |index| format!("in/folder-{:03}/part-{:06}.json", index / 1000, index)).await;
-    let own = listed_per_second(&cloud, SMALL).await.1;
-    report("List 200,000 keys in 200 folders", rate(own), against(own, "rclone", peer(&cloud, SMALL, RCLONE).await));
+    for files in [SMALL, LARGE] {
+        let cloud = bucket(files, |index| format!("in/folder-{:03}/part-{:06}.json", index / 1000, index)).await;
+        let own = listed_per_second(&cloud, files).await.1;
+        let work = format!("List {} keys in {} folders", grouped(files as f64), grouped(files as f64 / 1000.0));
+        report(&work, rate(own), against(own, "rclone", peer(&cloud, files, RCLONE).await));
+    }
 
     let cloud = bucket(SMALL, random_key).await;
     let own = listed_per_second(&cloud, SMALL).await.1;
@@ -76,12 +79,17 @@ pub async fn run() {
             .strftime("in/%Y-%m-%dT%H:%M:%S.json")
             .to_string()
     };
-    let shapes: [(&str, Naming); 6] = [
+    let shapes: [(&str, Naming); 8] = [
         ("hex names", random_key),
         ("date names", dated),
         ("counter names", |index| format!("in/part-{index}.json")),
         ("partitioned names", partitioned_key),
         ("a folder for each file", |index| format!("in/{}/deep/er/data.json", &random_key(index)[3..23])),
+        ("a tree 12 levels deep", |index| {
+            let folders = (0..12).map(|level| format!("level-{}/", scattered(index) >> (5 * level) & 3));
+            format!("in/{}{index}.json", folders.collect::<String>())
+        }),
+        ("names of 500 bytes", |index| format!("{}-{}", random_key(index), "long".repeat(115))),
         ("non-ASCII names", |index| {
             format!("in/données/{}/報告-{index}.csv", char::from_u32(0x4e00 + index as u32 % 300).unwrap())
         }),

@@ -17,6 +17,7 @@ mod folder;
 mod large;
 mod listing;
 mod streams;
+mod wide;
 
 use std::time::{Duration, Instant};
 
@@ -26,7 +27,21 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Gives the key of each file by its number.
 type Naming = fn(u64) -> String;
 
-const PARTS: [&str; 9] = ["drain", "listing", "delay", "triggers", "folder", "streams", "console", "cache", "large"];
+const PARTS: [&str; 13] = [
+    "drain",
+    "listing",
+    "delay",
+    "triggers",
+    "folder",
+    "streams",
+    "console",
+    "locations",
+    "many-streams",
+    "cleanup",
+    "commands",
+    "cache",
+    "large",
+];
 
 #[tokio::main]
 async fn main() {
@@ -48,6 +63,10 @@ async fn main() {
             "folder" => folder::run().await,
             "streams" => streams::run().await,
             "console" => streams::console().await,
+            "locations" => wide::locations().await,
+            "many-streams" => wide::streams().await,
+            "cleanup" => wide::cleanup().await,
+            "commands" => wide::commands().await,
             "cache" => cache::run(files).await,
             _ => large::run(files).await,
         }
@@ -74,6 +93,10 @@ fn against(own: f64, peer: &str, theirs: f64) -> String {
 
 fn milliseconds(time: Duration) -> String {
     format!("{:.1} ms", time.as_secs_f64() * 1000.0)
+}
+
+fn peak_memory(service: &harness::Service) -> String {
+    format!("{} MiB", service.memory("VmHWM"))
 }
 
 fn percentile(times: &mut [Duration], share: usize) -> Duration {

@@ -1,7 +1,6 @@
 //! Streams and the console, over a million files.
 
-use filetide::model::Interval;
-use filetide::wire::{CleanSource, CleanupMode, StreamOptions, TriggerOptions};
+use filetide::wire::{StreamOptions, TriggerOptions};
 
 use crate::harness::{Service, TOKEN, Worker};
 use crate::listing::{bucket, listed_per_second};
@@ -57,9 +56,8 @@ pub async fn run() {
 
     for (name, key) in [("partitioned", partitioned_key as crate::Naming), ("random", random_key)] {
         let cloud = bucket(0, key).await;
-        let service = Service::on(&cloud, "allow_cleanup = true").await;
-        let options = StreamOptions::new(cloud.url("in"));
-        let worker = Worker::new(&service, "s", options.clone()).await;
+        let service = Service::on(&cloud, "").await;
+        let worker = Worker::new(&service, "s", StreamOptions::new(cloud.url("in"))).await;
         (0..200_000).for_each(|index| _ = cloud.put(&key(index), "data"));
         cloud.drained().await;
         let (time, files) = timed(drain(&worker)).await;
@@ -68,24 +66,6 @@ pub async fn run() {
             rate(files as f64 / time.as_secs_f64()),
             String::new(),
         );
-        if name == "partitioned" {
-            let clean_source = CleanSource {
-                mode: CleanupMode::Move,
-                retention: Interval::default(),
-                move_destination: Some(cloud.url("done")),
-            };
-            let worker = Worker::new(&service, "c", StreamOptions::new(cloud.url("in/table=0"))).await;
-            let files = drain(&worker).await;
-            Worker::new(&service, "c", StreamOptions { clean_source, ..StreamOptions::new(cloud.url("in/table=0")) })
-                .await;
-            let (time, _) = timed(service.client.cleanup("c", false)).await;
-            assert_eq!(worker.status().await.counts.archived, files);
-            report(
-                "Cleanup by moving, with no delay in the store",
-                rate(files as f64 / time.as_secs_f64()),
-                String::new(),
-            );
-        }
     }
 }
 
