@@ -1,6 +1,5 @@
 //! S3 and SQS, and stores that imitate them.
 
-mod listing;
 mod queue;
 mod store;
 mod transfer;

@@ -3,15 +3,18 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::operation::head_object::HeadObjectOutput;
+use aws_sdk_s3::primitives::DateTime;
+use aws_sdk_s3::types::EncodingType;
 use futures::stream::BoxStream;
 
 use super::{explain, status};
 use crate::model::Time;
 use crate::model::notice::{Sighting, bare_etag, version_tag};
+use crate::provider::notices::aws::form_decode;
 use crate::provider::{KeyOrder, Outcome, Page, Store, paged};
 
 #[derive(Clone)]
@@ -22,6 +25,11 @@ pub struct S3 {
     pub bucket: String,
     /// It is reached at an endpoint of its own, so it may not be Amazon's.
     pub imitation: bool,
+}
+
+fn sighting(etag: Option<&str>, size: Option<i64>, modified: Option<&DateTime>) -> Sighting {
+    let modified_at = Time(modified.and_then(|time| time.to_millis().ok()).unwrap_or_default());
+    Sighting::finished(bare_etag(etag.unwrap_or_default()), size.unwrap_or_default().max(0) as u64, modified_at)
 }
 
 pub(super) fn quoted(version: &str) -> String {
@@ -40,6 +48,32 @@ impl S3 {
             Err(error) => Err(explain(error, "s3:GetObject", &self.url(key))),
         }
     }
+
+    async fn page(&self, prefix: &str, after: Option<&str>, token: Option<String>) -> Result<(Page, Option<String>)> {
+        // Without URL encoding, control characters in a key do not survive the XML.
+        let request =
+            self.client.list_objects_v2().bucket(&self.bucket).prefix(prefix).encoding_type(EncodingType::Url);
+        let request =
+            request.set_start_after(after.filter(|_| token.is_none()).map(Into::into)).set_continuation_token(token);
+        let answer = request.send().await.map_err(|error| explain(error, "s3:ListBucket", &self.url(prefix)))?;
+        let encoded = answer.encoding_type == Some(EncodingType::Url);
+        let mut page = Page::default();
+        for object in answer.contents.into_iter().flatten() {
+            let seen = sighting(object.e_tag(), object.size, object.last_modified());
+            let key = object.key.context("a listed object has no key")?;
+            let key = if encoded && key.contains(['%', '+']) {
+                form_decode(&key).map_err(|cause| anyhow!(cause))?
+            } else {
+                key
+            };
+            page.rows.push((key, Some(seen)));
+        }
+        let next = (answer.is_truncated == Some(true)).then_some(answer.next_continuation_token);
+        Ok((
+            page,
+            next.map(|token| token.context("the listing is truncated and does not say where to go on")).transpose()?,
+        ))
+    }
 }
 
 #[async_trait]
@@ -54,13 +88,9 @@ impl Store for S3 {
     }
 
     async fn probe(&self, key: &str) -> Result<Option<Sighting>> {
-        Ok(self.head(key).await?.map(|head| {
-            let modified_at = Time(head.last_modified().and_then(|time| time.to_millis().ok()).unwrap_or_default());
-            let (version, size) = (bare_etag(head.e_tag().unwrap_or_default()), head.content_length.unwrap_or(0));
-            Sighting {
-                tag: head.version_id().map(version_tag),
-                ..Sighting::finished(version, size.max(0) as u64, modified_at)
-            }
+        Ok(self.head(key).await?.map(|head| Sighting {
+            tag: head.version_id().map(version_tag),
+            ..sighting(head.e_tag(), head.content_length, head.last_modified())
         }))
     }
 
