@@ -19,6 +19,8 @@ const MAX_BULK_WEIGHT: usize = 20_000;
 /// While notices are flowing, a listing adds only this much to a commit, so that they stay quick.
 const YIELDING_BULK_WEIGHT: usize = 1000;
 const YIELD_FOR: Duration = Duration::from_secs(1);
+/// While other work is waiting, a listing gets into a commit only this often, which leaves the cores some room.
+const BULK_GAP: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -138,7 +140,7 @@ fn take_up_to(weight: usize, from: &mut VecDeque<Job>, into: &mut Vec<Job>) {
 
 fn run(shared: &Shared, inbox: &Inbox) {
     let mut paths = PathIndex::default();
-    let mut yield_until = Instant::now();
+    let (mut yield_until, mut bulk_due) = (Instant::now(), Instant::now());
     loop {
         let mut jobs = Vec::new();
         let mut waiting = inbox.waiting.lock();
@@ -150,7 +152,10 @@ fn run(shared: &Shared, inbox: &Inbox) {
             yield_until = Instant::now() + YIELD_FOR;
         }
         let bulk_weight = if Instant::now() < yield_until { YIELDING_BULK_WEIGHT } else { MAX_BULK_WEIGHT };
-        take_up_to(bulk_weight, &mut waiting.bulk, &mut jobs);
+        if !waiting.bulk.is_empty() && (jobs.is_empty() || Instant::now() >= bulk_due) {
+            take_up_to(bulk_weight, &mut waiting.bulk, &mut jobs);
+            bulk_due = Instant::now() + BULK_GAP;
+        }
         drop(waiting);
         if jobs.is_empty() {
             return shared.close();
