@@ -14,7 +14,7 @@ impl Cache {
     /// Writes one consistent state to a new file.
     pub async fn back_up(&self, path: &Path) -> Result<()> {
         let path = path.to_owned();
-        self.read(move |snapshot| create_whole(&path, |copy| copy_tables(snapshot, copy))).await
+        self.scan(move |snapshot| create_whole(&path, |copy| copy_tables(snapshot, copy))).await
     }
 }
 

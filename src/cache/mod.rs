@@ -76,6 +76,7 @@ pub struct Cache {
     writer: Arc<Writer>,
     /// Each read that is under way has a thread, and each thread costs megabytes.
     reads: Arc<Semaphore>,
+    scans: Arc<Semaphore>,
     epoch: u64,
 }
 
@@ -109,6 +110,15 @@ impl Cache {
             action(&cache.snapshot()?)
         });
         task.await.map_err(|error| Error::unavailable(format!("reading the cache failed: {error}")))?
+    }
+
+    /// A read that may take long. Few run at once, so that they leave room for the others.
+    pub async fn scan<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&Snapshot) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let place = self.scans.clone().acquire_owned().await;
+        self.read(move |view| action(view).map(|result| (result, place))).await.map(|(result, _)| result)
     }
 
     /// Runs `action` in the next commit, and answers once that is on disk.

@@ -20,8 +20,8 @@ pub const CACHE_FILE: &str = "cache.redb";
 pub(super) const META: &str = "meta";
 /// The system's page cache stands behind it, and the allocator holds on to a multiple of it.
 const PAGE_CACHE_BYTES: usize = 32 << 20;
-/// Enough that a few long reads, such as a backup, hold up no short one.
 const READS_AT_ONCE: usize = 16;
+const SCANS_AT_ONCE: usize = 4;
 const WRITE_ONCE_CACHE_BYTES: usize = 8 << 20;
 
 pub(super) fn builder() -> redb::Builder {
@@ -78,7 +78,13 @@ impl Cache {
             Arc::new(Shared { database, opener, clock, watchers: Default::default(), fault: Default::default() });
         let reads =
             Arc::new(Semaphore::new(READS_AT_ONCE.max(std::thread::available_parallelism().map_or(0, usize::from))));
-        Ok(Cache { writer: Arc::new(Writer::start(shared.clone())), reads, shared, epoch })
+        Ok(Cache {
+            writer: Arc::new(Writer::start(shared.clone())),
+            reads,
+            scans: Arc::new(Semaphore::new(SCANS_AT_ONCE)),
+            shared,
+            epoch,
+        })
     }
 }
 

@@ -32,7 +32,7 @@ impl Cache {
         let expired = move |entry: &Entry| entry.is_tombstone() && entry.touched_at < cutoff;
         let mut after: Option<String> = None;
         while LocationState::load(&self.snapshot()?, location)?.tombstones > 0 {
-            let search = self.read(move |view| {
+            let search = self.scan(move |view| {
                 let (mut keys, mut seen, mut last) = (Vec::new(), 0, String::new());
                 let complete = Inventory::open(view, location)?.scan("", after.as_deref(), |key, entry| {
                     keys.extend(expired(&entry).then(|| key.to_owned()));

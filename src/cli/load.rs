@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(long)]
     available_now: bool,
     /// Before stopping, wait for the cleanup that is due
-    #[arg(long)]
+    #[arg(long, requires = "available_now")]
     wait_for_cleanup: bool,
     /// Try a failed batch this many more times before narrowing it down
     #[arg(long, value_name = "N", default_value_t = LoadOptions::default().retries)]

@@ -230,7 +230,10 @@ impl LocationFile {
                 }
                 _ => Err(Error::bad_request("`queue` is not the ARN of an SQS queue").hint("Give the queue's URL.")),
             },
-            (Provider::Aws | Provider::Azure, Some(queue)) => named(http_url("queue", queue)?),
+            (Provider::Aws | Provider::Azure, Some(queue)) => named(
+                http_url("queue", queue)
+                    .map_err(|error| error.hint("It may also be \"auto\" or \"webhook\", in lower case."))?,
+            ),
             (Provider::Gcp, Some(queue)) => match queue.split('/').collect::<Vec<_>>()[..] {
                 ["projects", project, "subscriptions", name] if !project.is_empty() && !name.is_empty() => {
                     named(queue.into())

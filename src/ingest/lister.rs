@@ -131,7 +131,7 @@ impl Location {
 impl Pass {
     async fn begin(location: &Arc<Location>, scope: Scope, order: Option<KeyOrder>) -> Result<Arc<Pass>> {
         let (id, prefix, full) = (location.id, scope.prefix.clone(), scope.checkpoint.is_some());
-        let counting = location.cache.read(move |view| {
+        let counting = location.cache.scan(move |view| {
             let (state, mut keys) = (LocationState::load(view, id)?, 0);
             if !full {
                 Inventory::open(view, id)?.scan_raw(&prefix, None, |_, _| {
@@ -391,7 +391,7 @@ impl Pass {
         let (location, mut after) = (&self.location, None::<String>);
         loop {
             let pass = self.clone();
-            let searching = location.cache.read(move |view| {
+            let searching = location.cache.scan(move |view| {
                 let (mut gone, mut read, mut last) = (Vec::new(), 0, String::new());
                 let complete = Inventory::open(view, pass.location.id)?.scan_raw(
                     &pass.scope.prefix,

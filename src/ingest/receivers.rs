@@ -3,6 +3,8 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+const SHARED: usize = 256;
+
 /// The queues of this process that have more than one receiver.
 static DRAINING: AtomicUsize = AtomicUsize::new(0);
 
@@ -11,7 +13,7 @@ pub struct Receivers(AtomicUsize);
 
 /// `alone` is how many the queue could use if no other had a backlog.
 fn share_of(alone: usize) -> usize {
-    (alone / DRAINING.load(Relaxed).max(1)).max(alone.min(2))
+    (SHARED / DRAINING.load(Relaxed).max(1)).max(2).min(alone)
 }
 
 impl Receivers {

@@ -1,9 +1,9 @@
-//! Bounds the calls that are under way, so that waiting readers never take the descriptors that the queues need.
+//! Bounds the calls that wait for news, so that they leave descriptors for the queues and for every other call.
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::Request;
+use axum::extract::{MatchedPath, Request};
 use axum::http::header;
 use axum::middleware::{Next, from_fn};
 use axum::response::IntoResponse;
@@ -12,23 +12,20 @@ use tokio::sync::Semaphore;
 
 use crate::model::Error;
 
-const MAX_CALLS: u64 = 20_000;
-/// A full service is not a dead one.
-const PROBES: [&str; 2] = ["/healthz", "/readyz"];
+const MAX_READERS: u64 = 20_000;
+const LONG_POLLS: [&str; 2] = ["/v1/events", "/v1/streams/{name}/next"];
 
 pub(super) fn limit(router: Router) -> Router {
-    let most = getrlimit(Resource::Nofile).current.map_or(MAX_CALLS, |files| (files / 2).min(MAX_CALLS));
-    let calls = Arc::new(Semaphore::new(most as usize));
-    router.layer(from_fn(move |request: Request, next: Next| {
-        let place = calls.clone().try_acquire_owned();
+    let most = getrlimit(Resource::Nofile).current.map_or(MAX_READERS, |files| (files / 2).min(MAX_READERS));
+    let readers = Arc::new(Semaphore::new(most as usize));
+    router.route_layer(from_fn(move |route: MatchedPath, request: Request, next: Next| {
+        let place = LONG_POLLS.contains(&route.as_str()).then(|| readers.clone().try_acquire_owned()).transpose();
         async move {
-            if place.is_ok() || PROBES.contains(&request.uri().path()) {
-                let response = next.run(request).await;
-                drop(place);
-                return response;
+            if let Ok(_held_until_answered) = place {
+                return next.run(request).await;
             }
-            let refusal = Error::unavailable(format!("{most} calls are under way, which is the limit"))
-                .hint(format!("Try again shortly. The limit is half of `ulimit -Hn`, up to {MAX_CALLS}."));
+            let refusal = Error::unavailable(format!("{most} readers are waiting, which is the limit"))
+                .hint(format!("Try again shortly. The limit is half of `ulimit -Hn`, up to {MAX_READERS}."));
             ([(header::CONNECTION, "close")], refusal).into_response()
         }
     }))

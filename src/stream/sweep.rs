@@ -38,7 +38,7 @@ impl Stream {
             if row.id != id {
                 return Ok(());
             }
-            let searching = self.cache.read(move |view| {
+            let searching = self.cache.scan(move |view| {
                 let (mut inventory, mut changed, mut parked) =
                     (Inventory::open(view, row.binding.location)?, Vec::new(), 0);
                 let rest = Records::open(view, &row)?.slice("", after.as_deref(), |identity, record, outdated| {

@@ -153,7 +153,7 @@ async fn files_that_overflow_the_watch_are_found_by_a_listing() {
     (0..files).for_each(|index| service.write(&index.to_string(), "data"));
     service.signal(rustix::process::Signal::CONT);
     service.until_files(files as u64).await;
-    service.write("after", "data");
+    service.move_in("after");
     service.until_files(files as u64 + 1).await;
     let created = feed.news().await.into_iter().filter(|event| event.starts_with("created"));
     assert_eq!(created.count(), files + 1);

@@ -62,7 +62,7 @@ async fn in_a_soak_of_the_real_binary_memory_and_disk_level_off() {
     let (key, mut memory, mut disk) = (|round, index| format!("{round:06}-{index:060}"), Vec::new(), Vec::new());
     for round in 0..rounds {
         let written: Vec<_> = (0..FILES).map(|index| key(round, index)).collect();
-        written.iter().for_each(|key| service.write(key, "data"));
+        written.iter().for_each(|key| service.move_in(key));
         service.until_files(FILES as u64).await;
         assert!(keys(&worker.drain().await) == written);
         until(async || service.client.trigger("t").await.unwrap().pending.files == 0).await;
@@ -86,8 +86,11 @@ async fn listing_ten_times_the_keys_takes_little_more_memory() {
     for keys in [100_000_u64, 1_000_000] {
         let cloud = Cloud::start(Kind::Aws).await;
         (0..keys).for_each(|index| cloud.plant_old(&format!("in/{:016x}", index.wrapping_mul(0x9e37_79b9_7f4a_7c15))));
-        let service = Service::on(&cloud, "").await;
-        assert_eq!(service.lake().await.files, keys);
+        let mut service = Service::new(&cloud.location("in/"));
+        service.start().await;
+        for tenth in 1..=10 {
+            until(async || service.lake().await.files >= keys * tenth / 10).await;
+        }
         peaks.push(service.memory("VmHWM"));
     }
     println!("{peaks:?} MiB at peak");

@@ -79,9 +79,11 @@ async fn readers_past_half_of_the_open_files_are_refused_and_notices_still_flow(
     let mut readers: FuturesUnordered<_> = (0..200).map(|_| async { feed.clone().page().await }).collect();
     for _ in 128..200 {
         let refusal = readers.next().await.unwrap().unwrap_err();
-        assert!(refusal.code == Code::Unavailable && refusal.detail.contains("128 calls"), "{refusal}");
+        assert!(refusal.code == Code::Unavailable && refusal.detail.contains("128 readers"), "{refusal}");
     }
-    assert_eq!(service.http("GET", "/healthz").send().await.unwrap().status(), 200);
+    let worker = Worker::new(&service, "s", StreamOptions::new(cloud.url("in"))).await;
+    assert_eq!(worker.client.next("s", &NextRequest::default()).await.unwrap_err().code, Code::Unavailable);
+    assert_eq!(worker.status().await.last_batch, 0, "calls that never wait are let in");
 
     cloud.put("in/a", "data");
     let counts: Vec<_> = readers.map(|page| page.unwrap().events.len()).collect().await;
@@ -91,6 +93,7 @@ async fn readers_past_half_of_the_open_files_are_refused_and_notices_still_flow(
 #[tokio::test]
 async fn unfinished_files_wait_on_disk_and_cost_no_memory() {
     let cloud = Cloud::start(Kind::Azure).await;
+    cloud.state().faults.visibility = Some(DAY);
     let service = Service::on(&cloud, "").await;
     let open = async |thousands: std::ops::Range<u64>| {
         for thousand in thousands {

@@ -126,6 +126,7 @@ async fn messages_that_come_again_while_their_commit_is_stalled_add_nothing() {
     (0..10).for_each(|index| _ = cloud.put(&format!("in/{index}"), "data"));
     until(async || cloud.deliveries() >= 20).await;
     assert_eq!((cloud.calls("acknowledge"), feed.news().await.len()), (0, 0));
+    cloud.state().faults.visibility = None;
     drop(release);
     cloud.drained().await;
     assert_eq!(feed.news().await, Vec::from_iter((0..10).map(|index| format!("created in/{index}"))));
@@ -170,8 +171,8 @@ async fn queues_that_drain_at_once_share_the_receivers() {
         locations.iter().all(|location| location.files == 3000)
     })
     .await;
-    // One that began first may be above its share until its receivers have had their answers.
-    assert!((17..400).contains(&most), "{most}");
+    // One that began first is above its share until its receivers have had their answers. Unshared, they reach 2,000.
+    assert!((17..800).contains(&most), "{most}");
 }
 
 #[tokio::test]

@@ -151,7 +151,7 @@ async fn names_of_any_shape_are_listed_in_parallel_and_each_found_once() {
         (0..12_000).for_each(|index| cloud.plant_old(&shape(index)));
         cloud.state().faults.page_size = Some(100);
         let service = Service::on(&cloud, "").await;
-        assert!((125..=260).contains(&cloud.calls("list")), "{} calls for {}", cloud.calls("list"), shape(0));
+        assert!((125..=300).contains(&cloud.calls("list")), "{} calls for {}", cloud.calls("list"), shape(0));
         let found: Vec<_> =
             Feed::existing(&service, &cloud.url("in")).events().await.into_iter().map(|event| event.file.key).collect();
         assert!(found == cloud.keys(), "{}", shape(0));

@@ -163,7 +163,7 @@ impl Pass<'_> {
     ) -> Result<(Vec<Removal>, Option<String>)> {
         let row = Self::check_unchanged(self.stream.row()?, &self.place, &self.setting)?;
         let mut next_due_at = report.next_due_at;
-        let searching = self.stream.cache.read(move |view| {
+        let searching = self.stream.cache.scan(move |view| {
             let (binding, setting) = (&row.binding, &row.options.clean_source);
             let (mut inventory, mut due) = (Inventory::open(view, binding.location)?, Vec::new());
             let rest = Records::open(view, &row)?.slice(

@@ -151,6 +151,12 @@ impl Service {
         std::fs::write(path, content).unwrap();
     }
 
+    /// Moves a finished file into the folder `in`.
+    pub fn move_in(&self, key: &str) {
+        std::fs::write(self.path("moving"), "data").unwrap();
+        std::fs::rename(self.path("moving"), self.path("in").join(key)).unwrap();
+    }
+
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap_or_default()
     }
