@@ -139,7 +139,13 @@ impl Handler for Program {
             .env("FILETIDE_HISTORY", &batch.history)
             .env("FILETIDE_ATTEMPT", batch.attempts.to_string());
         command.env("FILETIDE_PARTIAL", if files.len() < batch.files.len() { "1" } else { "0" });
-        filetide::trigger::end_with_parent(&mut command);
+        // A command that outlived a killed loader would overlap with its own next attempt.
+        #[cfg(target_os = "linux")]
+        // SAFETY: the closure makes one system call and allocates nothing.
+        unsafe {
+            use rustix::process::{Signal, set_parent_process_death_signal};
+            command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
+        }
         let fatal = |error| Failure::Fatal(format!("{} cannot be run: {error}", self.command[0]));
         let mut child = command.spawn().map_err(fatal)?;
         let input = child.stdin.take();

@@ -4,27 +4,16 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, ChildStdin, Command};
 
 use super::Trigger;
+use super::group::Group;
 use super::runs::{Ending, MAX_OUTPUT_BYTES, out_of_time};
 use super::stored::StoredRun;
 use crate::config::{CommandJob, Job};
 use crate::model::wire::json_lines;
-
-/// Ends the job and everything that it started, however the attempt ends.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0 {
-            let _ = kill_process_group(leader, Signal::KILL);
-        }
-    }
-}
 
 pub fn ending_of(status: std::process::ExitStatus) -> String {
     status.code().map_or_else(
@@ -33,18 +22,9 @@ pub fn ending_of(status: std::process::ExitStatus) -> String {
     )
 }
 
-/// A program that outlived its killed parent would overlap with its own next attempt.
-pub fn end_with_parent(command: &mut Command) {
-    #[cfg(target_os = "linux")]
-    // SAFETY: the closure makes one system call and allocates nothing.
-    unsafe {
-        command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
-    }
-}
-
 impl Trigger {
     pub(super) async fn run_command(&self, job: &Job, command: &CommandJob, stored: &StoredRun) -> Ending {
-        let (mut child, mut printed) = match self.spawn(command, stored) {
+        let (mut child, group, mut printed) = match self.spawn(command, stored) {
             Ok(spawned) => spawned,
             Err(error) => {
                 return Ending::failed(format!(
@@ -54,7 +34,6 @@ impl Trigger {
                 ));
             }
         };
-        let group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
         let (mut output, mut chunk) = (Vec::new(), vec![0; 8192]);
         let mut feeding = std::pin::pin!(self.feed(child.stdin.take(), stored));
         let mut timeout = std::pin::pin!(self.cache.clock().sleep(job.timeout));
@@ -85,7 +64,7 @@ impl Trigger {
         Ending::new(error, &output)
     }
 
-    fn spawn(&self, job: &CommandJob, stored: &StoredRun) -> io::Result<(Child, pipe::Receiver)> {
+    fn spawn(&self, job: &CommandJob, stored: &StoredRun) -> io::Result<(Child, Group, pipe::Receiver)> {
         let (sites, (printed, printer)) = (self.sites(), io::pipe()?);
         let mut command = Command::new(&job.command[0]);
         command.args(&job.command[1..]).current_dir(&job.cwd).process_group(0).kill_on_drop(true);
@@ -102,8 +81,9 @@ impl Trigger {
         command
             .env("FILETIDE_IDEMPOTENCY_KEY", &stored.run.idempotency_key)
             .envs(job.env.iter().map(|(name, value)| (name, &value.0)));
-        end_with_parent(&mut command);
-        Ok((command.spawn()?, pipe::Receiver::from_owned_fd(OwnedFd::from(printed))?))
+        let child = command.spawn()?;
+        let group = Group::of(child.id().unwrap_or_default())?;
+        Ok((child, group, pipe::Receiver::from_owned_fd(OwnedFd::from(printed))?))
     }
 
     async fn feed(&self, input: Option<ChildStdin>, stored: &StoredRun) -> crate::model::Result<()> {

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod command;
+mod group;
 mod runner;
 mod runs;
 mod stored;
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use command::{end_with_parent, ending_of};
+pub use command::ending_of;
 pub use runner::Watching;
 pub use stored::TriggerRow;
 

@@ -186,7 +186,21 @@ async fn the_time_limit_ends_the_whole_process_group() {
     let child: u32 = eventually(async || service.read("child").trim().parse().ok()).await;
     service.clock.advance(seconds(60));
     assert!(service.ended_run(1).await.error.unwrap().contains("within 1 minute"));
-    until(async || std::fs::read_to_string(format!("/proc/{child}/stat")).map_or(true, |stat| stat.contains(") Z")))
+    until_ended(child).await;
+}
+
+#[tokio::test]
+async fn a_kill_of_the_service_ends_the_whole_process_group() {
+    let job = "[jobs.j]\ncommand = ['sh', '-c', 'read file; sleep 600 & echo $! > child; wait']";
+    let mut service = Service::binary(&format!("{FOLDER}{job}\n[triggers.t]\npath = 'in'\njob = 'j'")).await;
+    service.write("a", "data");
+    let child = eventually(async || service.read("child").trim().parse().ok()).await;
+    service.kill().await;
+    until_ended(child).await;
+}
+
+async fn until_ended(process: u32) {
+    until(async || std::fs::read_to_string(format!("/proc/{process}/stat")).map_or(true, |stat| stat.contains(") Z")))
         .await;
 }
 
