@@ -83,7 +83,9 @@ impl Cloud {
     pub(super) async fn grpc(self, request: Request) -> Response {
         let (parts, body) = request.into_parts();
         if parts.uri.path().ends_with("/StreamingPull") {
-            let keep_alives = AbortOnDropHandle::new(tokio::spawn(body.into_data_stream().count()));
+            // A broken connection gives its error for ever.
+            let reading = body.into_data_stream().take_while(|chunk| std::future::ready(chunk.is_ok())).count();
+            let keep_alives = AbortOnDropHandle::new(tokio::spawn(reading));
             return reply(futures::stream::unfold(Some((self, keep_alives)), async |open| {
                 let open = open?;
                 Some(match open.0.pull().await {
