@@ -29,9 +29,10 @@ impl Watchman {
 }
 
 /// The time of its first scan, and its delays.
-async fn watchman(home: &Path, root: &Path, settings: &str) -> (Duration, Vec<Duration>) {
+async fn watchman(root: &Path, settings: &str) -> (Duration, Vec<Duration>) {
     std::fs::write(root.join(".watchmanconfig"), settings).unwrap();
-    let _left_by_the_last_one = std::fs::remove_file(home.join("sockname"));
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path();
     let mut command = tokio::process::Command::new("watchman");
     let own_files =
         ["sockname", "logfile", "pidfile", "statefile"].map(|name| format!("--{name}={}", home.join(name).display()));
@@ -68,8 +69,8 @@ pub async fn run() {
     let times = to_reader(feed, |index| service.write(&format!("new-{index}"), "data"), async || true).await;
     service.stop().await;
 
-    let (scan, usual) = watchman(&service.path(""), &service.path("in"), "{}").await;
-    let (_, eager) = watchman(&service.path(""), &service.path("in"), r#"{"settle": 0}"#).await;
+    let (scan, usual) = watchman(&service.path("in"), "{}").await;
+    let (_, eager) = watchman(&service.path("in"), r#"{"settle": 0}"#).await;
     let own = FILES as f64 / time.as_secs_f64();
     report(
         "First scan of a folder of 200,000 files",

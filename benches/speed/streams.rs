@@ -4,7 +4,7 @@ use filetide::wire::{StreamOptions, TriggerOptions};
 
 use crate::harness::{Service, TOKEN, Worker};
 use crate::listing::{bucket, listed_per_second};
-use crate::{median_of, milliseconds, partitioned_key, random_key, rate, report, timed};
+use crate::{median_of, milliseconds, partitioned_key, percentile, random_key, rate, report, timed};
 
 const FILES: u64 = 1_000_000;
 
@@ -37,20 +37,21 @@ pub async fn run() {
     let (time, _) = timed(service.printed(&["load", "cli", "s3://lake/in", "--available-now", "--", "wc", "-l"])).await;
     report("`filetide load`, a command for each 1,000 files", rate(FILES as f64 / time.as_secs_f64()), String::new());
 
-    let worker = Worker::new(
-        &service,
-        "small",
-        StreamOptions { max_files_per_batch: 10, ..StreamOptions::new(cloud.url("in")) },
-    )
-    .await;
-    let one_batch = async || worker.commit(&worker.next().await.unwrap()).await;
-    median_of(10, one_batch).await;
-    let early = median_of(200, one_batch).await;
-    median_of(10_000, one_batch).await;
+    let small = StreamOptions { max_files_per_batch: 10, ..StreamOptions::new(cloud.url("in")) };
+    let (young, old) = (Worker::new(&service, "young", small.clone()).await, Worker::new(&service, "old", small).await);
+    let one_batch = async |worker: &Worker| worker.commit(&worker.next().await.unwrap()).await;
+    median_of(10, async || one_batch(&young).await).await;
+    median_of(10_000, async || one_batch(&old).await).await;
+    // In turn, so that the machine's own drift falls on both.
+    let (mut early, mut late) = (Vec::new(), Vec::new());
+    for _ in 0..200 {
+        early.push(timed(one_batch(&young)).await.0);
+        late.push(timed(one_batch(&old)).await.0);
+    }
     report(
         "Plan and commit a batch of 10, after 10,000 batches",
-        milliseconds(median_of(200, one_batch).await),
-        format!("after 10: {}", milliseconds(early)),
+        milliseconds(percentile(&mut late, 50)),
+        format!("after 10: {}", milliseconds(percentile(&mut early, 50))),
     );
     drop((service, cloud));
 
