@@ -52,7 +52,6 @@ def test_a_bare_bucket_becomes_a_location_and_teardown_leaves_it_as_it_was(bucke
         service.run("teardown", LOCATION)
         assert bucket.resources() == before
     assert service.files() == {"in/a.csv": 4}
-    assert "notification_rule" in service.check(status=1)["failed"]
 
 
 @every_cloud
@@ -121,6 +120,16 @@ def test_a_deleted_queue_is_made_again_and_what_it_held_is_listed(bucket, serve)
     assert changes(feed.take(1)) == created(["in/meanwhile.csv"])
     wait_for_listings(service)
     assert_a_notice_comes(bucket, feed)
+
+
+@pytest.mark.on("ministack-unwired")
+def test_the_loss_of_the_rule_that_set_up_made_is_reported(bucket, serve):
+    service = serve()
+    wait_for_listings(service)
+
+    bucket.notify({"EventBridgeConfiguration": {}})
+
+    assert "notification_rule" in service.check(status=1)["failed"]
 
 
 @pytest.mark.on("ministack-sns", "cloudbox-published")
