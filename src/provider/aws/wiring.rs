@@ -17,7 +17,7 @@ use serde_json::json;
 use super::queue::Sqs;
 use super::store::S3;
 use super::{explain, status};
-use crate::config::LocationConfig;
+use crate::config::{LocationConfig, QueueSource};
 use crate::model::wire::{Check, Plan};
 use crate::provider::notices::aws::form_decode;
 use crate::provider::{RULE_CHECK, Wiring, describe, escape};
@@ -35,6 +35,8 @@ pub struct AwsWiring {
     sqs: Option<Arc<Sqs>>,
     prefix: String,
     shared_topic: Option<String>,
+    /// Set-up never routes through EventBridge.
+    set_up_here: bool,
 }
 
 /// A bucket's rule, whatever kind of target it has.
@@ -89,6 +91,7 @@ impl AwsWiring {
             .fold(aws_sdk_sns::config::Builder::from(sdk), |sns, endpoint| sns.endpoint_url(endpoint));
         let (prefix, shared_topic) = (config.root.path.clone(), config.topic.clone());
         AwsWiring {
+            set_up_here: config.queue == QueueSource::Auto,
             credentials: sdk.credentials_provider(),
             s3,
             sns: aws_sdk_sns::Client::from_conf(sns.build()),
@@ -223,7 +226,7 @@ impl AwsWiring {
         let lacking: Vec<_> = EVENTS.into_iter().filter(|event| !covered(event)).collect();
         let wanted = format!("{} for the prefix {:?} to {queue_arn}", lacking.join(", "), self.prefix);
         Ok(match (reaching.is_empty(), &lacking[..]) {
-            (true, _) if rules.event_bridge_configuration.is_some() => {
+            (true, _) if rules.event_bridge_configuration.is_some() && !self.set_up_here => {
                 Check::skipped(RULE_CHECK, "the bucket sends to EventBridge, whose rules are not read; try --probe")
             }
             (true, _) => Check::failed(
