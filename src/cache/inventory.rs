@@ -81,14 +81,14 @@ impl<'a> Inventory<'a> {
     }
 
     /// Visits the keys that are to be probed, soonest first, while `visit` answers true. Its last argument is set
-    /// for a file that only a listing has seen: the time since when it has been unchanged.
+    /// for a file that has only to settle or to be probed: the time since when it has been so.
     pub fn probes(
         view: &impl View,
         location: LocationId,
         mut visit: impl FnMut(Time, &str, Option<Time>) -> bool,
     ) -> Result<()> {
-        view.table(&own_table("probes", location))?.scan(&[], |row, listed_since| {
-            Ok(visit(Time(Table::number(row)? as i64), text(&row[8..])?, Codec::from_bytes(listed_since)?))
+        view.table(&own_table("probes", location))?.scan(&[], |row, settling_since| {
+            Ok(visit(Time(Table::number(row)? as i64), text(&row[8..])?, Codec::from_bytes(settling_since)?))
         })
     }
 }
@@ -104,8 +104,11 @@ struct Footprint {
 
 impl Footprint {
     fn of(entry: &Entry) -> Footprint {
-        let listed_since = entry.open.as_ref().filter(|open| !open.by_notice).map(|open| open.since);
-        let probe = entry.probe_at.map(|time| (time, listed_since));
+        let settling_since = match &entry.open {
+            Some(open) => open.only_settles().then_some(open.since),
+            None => entry.doubt.is_some().then_some(entry.touched_at),
+        };
+        let probe = entry.probe_at.map(|time| (time, settling_since));
         Footprint { file: entry.file.is_some(), open: entry.open.is_some(), tombstone: entry.is_tombstone(), probe }
     }
 }
@@ -147,6 +150,7 @@ impl Txn {
         if let Some(index) = events.iter().rposition(|(_, change)| change.found_by == FoundBy::Listing) {
             state.listed_through = state.head + index as u64 + 1;
         }
+        state.listed_through = state.listed_through.max(rules.awaited_through);
         self.append(location, state.head, &events)?;
         slots.retain(|slot| slot.entry.touched == state.tick);
         self.store_slots(location, &slots, &mut state)?;
@@ -195,8 +199,8 @@ impl Txn {
             if let Some((time, _)) = before.probe {
                 probes.remove(&row(time))?;
             }
-            if let Some((time, listed_since)) = after.probe {
-                probes.put_value(&row(time), &listed_since)?;
+            if let Some((time, settling_since)) = after.probe {
+                probes.put_value(&row(time), &settling_since)?;
                 scheduled = true;
             }
         }

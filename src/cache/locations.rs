@@ -29,7 +29,7 @@ pub struct LocationState {
     pub head: u64,
     /// Events up to here have left the log.
     pub floor: u64,
-    /// The position of the last event that a listing found.
+    /// The position of the last event that a listing found, or that had only to settle.
     pub listed_through: u64,
     /// Counts commits, so that an answer from the store can be placed among them.
     pub tick: u64,

@@ -6,8 +6,8 @@ use super::blocks::PAGE_ROOM;
 use super::locations::own_table;
 use super::paths::index_key;
 use super::{Feed, LocationId, LocationState, Table, Topic, Txn, View};
+use crate::model::change::Change;
 use crate::model::codec::{Codec, put_bytes, put_key_after, take_bytes, take_key_after, text};
-use crate::model::entry::Change;
 use crate::model::wire::{Event, File, FoundBy, Kind};
 use crate::model::{Result, Time};
 
@@ -31,13 +31,18 @@ impl Logged<'_> {
     }
 
     pub fn to_event(&self, change: Change, url_base: &str) -> Event {
-        let Change { kind, found_by, replaces, size, version, modified_at, .. } = change;
-        let (url, key) = ([url_base, self.key].concat(), self.key.to_owned());
-        Event {
-            kind,
-            file: File { url, key, size, version, modified_at, discovered_at: self.committed_at, replaces },
-            found_by,
-        }
+        let Change { kind, found_by, size, version, modified_at, discovered_at, replaced, .. } = change;
+        let file = File {
+            url: [url_base, self.key].concat(),
+            key: self.key.to_owned(),
+            size,
+            version,
+            modified_at,
+            discovered_at,
+            replaces: false,
+            replaced: None,
+        };
+        Event { kind, file: file.replacing(replaced.map(|earlier| earlier.to_wire(url_base, self.key))), found_by }
     }
 }
 

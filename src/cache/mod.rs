@@ -8,6 +8,7 @@ mod feed;
 mod inventory;
 mod locations;
 mod log;
+mod migration;
 mod open;
 mod paths;
 mod quarantine;

@@ -15,7 +15,7 @@ use crate::model::clock::Clock;
 use crate::model::{Error, Result, random_id};
 
 /// The version of everything stored. Raise it, with a migration, when a stored form changes.
-pub const FORMAT: u64 = 1;
+pub const FORMAT: u64 = 2;
 pub const CACHE_FILE: &str = "cache.redb";
 pub(super) const META: &str = "meta";
 /// The system's page cache stands behind it, and the allocator holds on to a multiple of it.
@@ -68,9 +68,10 @@ impl Cache {
 
     fn start(opener: Opener, clock: Clock) -> Result<Cache> {
         let database = opener()?;
-        check_format(&Snapshot(database.begin_read()?))?;
+        let format = check_format(&Snapshot(database.begin_read()?))?;
         let epoch = random_id();
         let mut txn = Txn::begin(&database, clock.now(), Default::default())?;
+        txn.migrate(format)?;
         txn.begin_epoch(epoch)?;
         txn.commit()?;
         let (database, opener) = (RwLock::new(Some(database)), Mutex::new(Some(opener)));
@@ -94,11 +95,12 @@ pub(super) fn stamp(database: &Database) -> Result<()> {
     txn.commit().map(drop)
 }
 
-pub(super) fn check_format(view: &impl View) -> Result<()> {
+/// Answers the format, if it is this one or an older one.
+pub(super) fn check_format(view: &impl View) -> Result<u64> {
     match view.table(META)?.value::<u64>(b"format")? {
-        Some(FORMAT) => Ok(()),
+        Some(format @ 1..=FORMAT) => Ok(format),
         Some(format) => Err(Error::conflict(format!(
-            "the data was written by a newer version of filetide: it has format {format}, and this one reads {FORMAT}"
+            "the data was written by a newer version of filetide: it has format {format}, and this one reads up to {FORMAT}"
         ))
         .hint("Run the newer version. The data was not changed.")),
         None => Err(Error::conflict("the file is not a filetide cache")),

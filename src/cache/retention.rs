@@ -27,9 +27,12 @@ impl Cache {
         Ok(())
     }
 
-    /// Removes the tombstones that nothing has touched since `cutoff`.
-    pub async fn expire_tombstones(&self, location: LocationId, cutoff: Time) -> Result<()> {
-        let expired = move |entry: &Entry| entry.is_tombstone() && entry.touched_at < cutoff;
+    /// Removes the tombstones that nothing has touched since `cutoff`, or since `departed_cutoff` for those whose file
+    /// may turn up again.
+    pub async fn expire_tombstones(&self, location: LocationId, cutoff: Time, departed_cutoff: Time) -> Result<()> {
+        let expired = move |entry: &Entry| {
+            entry.is_tombstone() && entry.touched_at < if entry.departed.is_some() { departed_cutoff } else { cutoff }
+        };
         let mut after: Option<String> = None;
         while LocationState::load(&self.snapshot()?, location)?.tombstones > 0 {
             let search = self.scan(move |view| {

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 use std::ops::Bound;
 
-use redb::{Database, ReadOnlyTable, ReadTransaction, ReadableTable, TableDefinition, TableError, WriteTransaction};
+use redb::{
+    Database, ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, TableError,
+    WriteTransaction,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -51,6 +54,7 @@ impl View for Snapshot {
 
 pub struct Txn {
     inner: WriteTransaction,
+    before: Snapshot,
     pub now: Time,
     pub(super) paths: PathIndex,
     pub(super) changed: HashSet<Topic>,
@@ -67,12 +71,18 @@ impl Txn {
         let mut inner = database.begin_write()?;
         // Without this, a start after a kill reads the whole file.
         inner.set_quick_repair(true);
-        Ok(Txn { inner, now, paths, changed: HashSet::new() })
+        Ok(Txn { inner, before: Snapshot(database.begin_read()?), now, paths, changed: HashSet::new() })
     }
 
     pub(super) fn commit(self) -> Result<(PathIndex, HashSet<Topic>)> {
+        drop(self.before);
         self.inner.commit()?;
         Ok((self.paths, self.changed))
+    }
+
+    /// The state that this commit starts from. Unlike the commit, it can have a table open twice.
+    pub fn before(&self) -> &Snapshot {
+        &self.before
     }
 
     pub fn drop_table(&self, name: &str) -> Result<()> {

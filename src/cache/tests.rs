@@ -1,12 +1,13 @@
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::model::change::Change;
 use crate::model::codec::Codec;
 use crate::model::cursor::Cursor;
-use crate::model::entry::{Change, Entry};
-use crate::model::record::Record;
+use crate::model::entry::Entry;
+use crate::model::members;
+use crate::model::record::{Record, Trail};
 use crate::model::{Code, Time};
-use crate::stream::Members;
 
 fn open() -> (tempfile::TempDir, Cache) {
     let folder = tempfile::tempdir().unwrap();
@@ -72,7 +73,7 @@ fn decoders_refuse_or_faithfully_read_any_bytes() {
             1
         })
     }
-    let (mut random, mut accepted) = (fastrand::Rng::with_seed(8), [0; 6]);
+    let (mut random, mut accepted) = (fastrand::Rng::with_seed(8), [0; 7]);
     for _ in 0..std::env::var("FILETIDE_FUZZ_ROUNDS").map_or(100_000, |rounds| rounds.parse().unwrap()) {
         let widest = *random.choice(&[1, 2, 8, 255]).unwrap();
         let bytes: Vec<u8> = (0..random.usize(..48)).map(|_| random.u8(..=widest)).collect();
@@ -80,10 +81,11 @@ fn decoders_refuse_or_faithfully_read_any_bytes() {
         let results = [
             read::<Entry>(&bytes),
             read::<Record>(&bytes),
+            read::<Trail>(&bytes),
             read::<Cursor>(&bytes),
             read::<LocationState>(&bytes),
             logged.into(),
-            Members::decode(&bytes, "").is_ok().into(),
+            members::decode(&bytes, "").is_ok().into(),
         ];
         accepted.iter_mut().zip(results).for_each(|(count, result)| *count += result);
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ArgAction;
 use filetide::client::{Failure, Handler, LoadOptions, Progress, Report};
 use filetide::model::{Interval, Time};
-use filetide::wire::{Batch, CleanSource, CleanupMode, File, StreamOptions, json_lines};
+use filetide::wire::{Batch, CleanSource, CleanupMode, File, Overwrites, StreamOptions, json_lines};
 use filetide::{Client, Code};
 use indicatif::ProgressBar;
 use tokio::io::AsyncWriteExt;
@@ -46,10 +46,10 @@ pub struct Filters {
     /// Only files that match, such as '*.csv'; '' takes all again
     #[arg(long)]
     pub glob: Option<String>,
-    /// Take a file again when it is overwritten
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
-    pub allow_overwrites: Option<bool>,
-    /// Take names that start with . or _ too
+    /// An overwritten file replaces the earlier one (true), comes as_new, is passed over (false) or is parked (unset)
+    #[arg(long, value_name = "CHOICE", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
+    pub allow_overwrites: Option<Overwrites>,
+    /// Take names that start with . or _, and temporary ones such as *.tmp, too
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     pub include_hidden: Option<bool>,
     #[arg(long, value_name = "TIME")]
@@ -138,7 +138,7 @@ impl Handler for Program {
             .env("FILETIDE_BATCH", batch.id.to_string())
             .env("FILETIDE_HISTORY", &batch.history)
             .env("FILETIDE_ATTEMPT", batch.attempts.to_string());
-        command.env("FILETIDE_PARTIAL", if files.len() < batch.files.len() { "1" } else { "0" });
+        command.env("FILETIDE_PARTIAL", if batch.part_of.is_some() || files.is_empty() { "1" } else { "0" });
         // A command that outlived a killed loader would overlap with its own next attempt.
         #[cfg(target_os = "linux")]
         // SAFETY: the closure makes one system call and allocates nothing.
@@ -204,6 +204,15 @@ pub async fn run(arguments: Arguments, context: &Context) -> Result<()> {
     // Standard output is the command's.
     let progress = loaded?;
     eprintln!("{}", if context.output.json { serde_json::to_string(&progress)? } else { summary(&progress) });
+    // The service parks overwrites itself, so they pass through no batch.
+    if !context.output.json
+        && !stopped
+        && let Ok(status) = client.stream(&stream).await
+        && status.counts.parked > progress.parked
+    {
+        let parked = status.counts.parked;
+        eprintln!("Parked in all: {parked}; `filetide stream files {stream} --state parked` says why.");
+    }
     ensure!(!(stopped && available_now), "it was stopped before it had loaded everything");
     if wait_for_cleanup && !stopped {
         let failed = client.cleanup(&stream, false).await?.failed;

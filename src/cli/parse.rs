@@ -23,10 +23,10 @@ pub fn run(file: Option<PathBuf>, output: Output) -> Result<()> {
 
 fn shown(Notice { action, bucket, key, time, .. }: Notice) -> Value {
     let mut shown = match action {
-        Action::Written(write) | Action::Restamped(write) => {
+        Action::Written(write) => {
             json!({"action": "written", "size": write.size, "version": write.version})
         }
-        Action::Opened { .. } => json!({"action": "opened", "size": null}),
+        Action::Opened { .. } | Action::Watched(_) => json!({"action": "opened", "size": null}),
         Action::Removed { .. } | Action::FolderRemoved => json!({"action": "removed", "size": null}),
         Action::Renamed { from } => json!({"action": "renamed", "size": null, "from": from}),
         Action::Ignored { reason } => json!({"action": "ignored", "size": null, "reason": reason}),

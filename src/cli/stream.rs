@@ -109,8 +109,16 @@ fn row(StreamStatus { name, options, counts, backlog: waiting, .. }: &StreamStat
 }
 
 fn details(stream: &StreamStatus) -> String {
-    let StreamCounts { committed, parked, missing, superseded, archived, skipped_overwrites, skipped_hidden } =
-        stream.counts;
+    let StreamCounts {
+        committed,
+        parked,
+        missing,
+        superseded,
+        dismissed,
+        archived,
+        skipped_overwrites,
+        skipped_hidden,
+    } = stream.counts;
     let in_flight: Vec<_> =
         stream.in_flight.iter().map(|batch| format!("{} (until {})", batch.id, time(batch.lease_expires_at))).collect();
     let options = serde_json::json!(stream.options);
@@ -124,7 +132,7 @@ fn details(stream: &StreamStatus) -> String {
         (
             "files",
             format!(
-                "{committed} committed, {parked} parked, {missing} missing, {superseded} superseded, {archived} cleaned up"
+                "{committed} committed, {parked} parked, {missing} missing, {superseded} superseded, {dismissed} dismissed, {archived} cleaned up"
             ),
         ),
         ("passed over", format!("{skipped_overwrites} overwrites, {skipped_hidden} hidden files")),

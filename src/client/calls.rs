@@ -89,6 +89,10 @@ impl Client {
         self.call(self.request(Method::POST, &["streams", name, "release"]).json(request)).await
     }
 
+    pub async fn part(&self, name: &str, request: &PartRequest) -> Result<Batch> {
+        self.call(self.request(Method::POST, &["streams", name, "part"]).json(request)).await
+    }
+
     pub async fn retry(&self, name: &str, request: &RetryRequest) -> Result<Affected> {
         self.call(self.request(Method::POST, &["streams", name, "retry"]).json(request)).await
     }

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use super::narrow::{Narrowed, narrow};
+use super::narrow::{Narrowed, Search, Stopped, narrow};
 use super::{Client, patiently};
 use crate::model::time::Wait;
 use crate::model::wire::{
@@ -59,8 +59,9 @@ pub struct Progress {
 }
 
 pub trait Handler {
-    /// Loads `files`, which are all of the batch's unless it is being narrowed down. The future is dropped if the
-    /// lease is lost. After a failure it may be called with no files, to tell a broken sink from a bad file.
+    /// Loads the batch's `files`. A batch that fails is narrowed down in parts, each a batch with an id of its own.
+    /// The future is dropped if the lease is lost. After a failure it may be called with no files, to tell a broken
+    /// sink from a bad file.
     fn load(&mut self, batch: &Batch, files: &[File]) -> impl Future<Output = Result<Report, Failure>>;
 
     fn progress(&mut self, _progress: &Progress) {}
@@ -135,10 +136,12 @@ impl<H: Handler> Loader<'_, H> {
     async fn work(&mut self, batch: Batch, stop: impl Future<Output = ()>) -> Result<ControlFlow<()>> {
         let (client, lease) = (self.client, LeaseRequest { batch: batch.id, lease: batch.lease.clone() });
         let patience = self.options.give_up_after.saturating_sub(self.suspects.len()).max(1);
+        let search =
+            Search { client, stream: self.name, handler: self.handler, batch: &batch, found: Narrowed::default() };
         let narrowed = tokio::select! {
             biased;
             () = stop => None,
-            narrowed = narrow(self.handler, &batch, self.options.retries, patience) => Some(narrowed),
+            narrowed = narrow(search, self.options.retries, patience) => Some(narrowed),
             lost = client.keep_lease(self.name, &lease, batch.lease_seconds) => {
                 tracing::warn!("{lost}; leaving it to its new worker");
                 return Ok(ControlFlow::Continue(()));
@@ -146,10 +149,15 @@ impl<H: Handler> Loader<'_, H> {
         };
         match narrowed {
             Some(Ok(narrowed)) => self.commit(batch, narrowed).await.map(ControlFlow::Continue),
+            Some(Err(Stopped::Refused(error))) if error.code == Code::LeaseLost => {
+                tracing::warn!("{error}; leaving it to its new worker");
+                Ok(ControlFlow::Continue(()))
+            }
             unfinished => {
                 let _lapses_anyway = client.release(self.name, &lease).await;
                 match unfinished {
-                    Some(Err(cause)) => Err(self.give_up(&cause).await?),
+                    Some(Err(Stopped::GaveUp(cause))) => Err(self.give_up(&cause).await?),
+                    Some(Err(Stopped::Refused(error))) => Err(error),
                     _ => Ok(ControlFlow::Break(())),
                 }
             }
@@ -162,7 +170,7 @@ impl<H: Handler> Loader<'_, H> {
             // A bare failure does not say that the file was gone or rewritten, but the service may know.
             match patiently(|| self.client.explain(&file.url)).await? {
                 known if known.state == Presence::Deleted => report.missing.push(Reported::Url(file.url)),
-                known if known.file.as_ref().is_some_and(|now| now.version != file.version) => {
+                known if known.file.as_ref().is_some_and(|now| is_other_content(now, &file)) => {
                     report.superseded.push(Reported::Url(file.url))
                 }
                 _ => culprits.push((file.url, cause)),
@@ -220,4 +228,8 @@ impl<H: Handler> Loader<'_, H> {
         Ok(Error::conflict(format!("the worker stopped, since {cause}"))
             .hint("No file was parked for this. Fix the cause and start again."))
     }
+}
+
+fn is_other_content(now: &File, offered: &File) -> bool {
+    now.version != offered.version || now.discovered_at != offered.discovered_at
 }

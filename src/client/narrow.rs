@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Failure, Handler, Report};
-use crate::model::wire::{Batch, File};
+use super::{Client, Failure, Handler, Report, patiently};
+use crate::model::Error;
+use crate::model::wire::{Batch, CommitRequest, File, PartRequest};
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 
@@ -14,48 +15,66 @@ pub struct Narrowed {
     pub failures: Vec<(File, String)>,
 }
 
-struct Search<'a, H> {
-    handler: &'a mut H,
-    batch: &'a Batch,
-    found: Narrowed,
+pub enum Stopped {
+    /// The handler is at fault, for this cause.
+    GaveUp(String),
+    Refused(Error),
+}
+
+pub struct Search<'a, H> {
+    pub client: &'a Client,
+    pub stream: &'a str,
+    pub handler: &'a mut H,
+    pub batch: &'a Batch,
+    pub found: Narrowed,
 }
 
 impl<H: Handler> Search<'_, H> {
-    /// Answers why the files failed, if they did.
-    async fn attempt(&mut self, files: &[File]) -> Result<Option<String>, String> {
-        match self.handler.load(self.batch, files).await {
-            Ok(Report { failed, missing, superseded }) => {
-                self.found.report.failed.extend(failed);
-                self.found.report.missing.extend(missing);
-                self.found.report.superseded.extend(superseded);
-                Ok(None)
+    /// Answers the handler's report, or why the files failed.
+    async fn hand_over(&mut self, batch: &Batch) -> Result<Result<Report, String>, Stopped> {
+        match self.handler.load(batch, &batch.files).await {
+            Ok(report) => {
+                self.found.report.failed.extend_from_slice(&report.failed);
+                self.found.report.missing.extend_from_slice(&report.missing);
+                self.found.report.superseded.extend_from_slice(&report.superseded);
+                Ok(Ok(report))
             }
-            Err(Failure::Files(cause)) => Ok(Some(cause)),
-            Err(Failure::Fatal(cause)) => Err(cause),
+            Err(Failure::Files(cause)) => Ok(Err(cause)),
+            Err(Failure::Fatal(cause)) => Err(Stopped::GaveUp(cause)),
         }
     }
 
+    /// Tries the files as a batch of their own, and commits that if they load. Answers why they failed, if they did.
+    async fn attempt(&mut self, files: &[File]) -> Result<Option<String>, Stopped> {
+        let (client, stream, lease) = (self.client, self.stream, self.batch.lease.clone());
+        let urls = files.iter().map(|file| file.url.clone()).collect();
+        let request = PartRequest { batch: self.batch.id, lease: lease.clone(), urls };
+        let part = patiently(|| client.part(stream, &request)).await.map_err(Stopped::Refused)?;
+        let Report { failed, missing, superseded } = match self.hand_over(&part).await? {
+            Ok(report) => report,
+            Err(cause) => return Ok(Some(cause)),
+        };
+        let request = CommitRequest { batch: part.id, lease, failed, missing, superseded };
+        patiently(|| client.commit(stream, &request)).await.map_err(Stopped::Refused)?;
+        Ok(None)
+    }
+
     /// Answers whether the file loaded.
-    async fn attempt_alone(&mut self, file: &File) -> Result<bool, String> {
+    async fn attempt_alone(&mut self, file: &File) -> Result<bool, Stopped> {
         let cause = self.attempt(std::slice::from_ref(file)).await?;
         Ok(cause.map(|cause| self.found.failures.push((file.clone(), cause))).is_none())
     }
 }
 
 /// Fails if `patience` files, from all over the batch, fail by themselves before any loads.
-pub async fn narrow(
-    handler: &mut impl Handler,
-    batch: &Batch,
-    retries: u32,
-    patience: usize,
-) -> Result<Narrowed, String> {
-    let (mut search, mut rest) = (Search { handler, batch, found: Narrowed::default() }, batch.files.clone());
+pub async fn narrow(mut search: Search<'_, impl Handler>, retries: u32, patience: usize) -> Result<Narrowed, Stopped> {
+    let mut rest = search.batch.files.clone();
     let mut tries = 0;
     let cause = loop {
-        match search.attempt(&rest).await? {
-            None => return Ok(search.found),
-            Some(cause) if tries == retries => break cause,
-            Some(_) => tokio::time::sleep(FIRST_RETRY_DELAY * (1 << tries.min(8))).await,
+        match search.hand_over(search.batch).await? {
+            Ok(_) => return Ok(search.found),
+            Err(cause) if tries == retries => break cause,
+            Err(_) => tokio::time::sleep(FIRST_RETRY_DELAY * (1 << tries.min(8))).await,
         }
         tries += 1;
     };
@@ -69,7 +88,7 @@ pub async fn narrow(
         }
     }
     if search.found.failures.len() >= patience {
-        return Err(format!("it fails on every file: {cause}"));
+        return Err(Stopped::GaveUp(format!("it fails on every file: {cause}")));
     }
     let mut parts = vec![&rest[..]];
     while let Some(files) = parts.pop() {

@@ -9,14 +9,11 @@ use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
 use super::{Backoff, Call, Location, Part};
-use crate::cache::{Inventory, Lane, Observations, Subtree};
+use crate::cache::{Lane, Observations};
 use crate::config::QueueSource;
-use crate::model::notice::{Action, Notice, Order, Write};
-use crate::model::rules::Evidence;
-use crate::model::url::Provider;
+use crate::model::Interval;
 use crate::model::wire::Quarantined;
-use crate::model::{Interval, Time};
-use crate::provider::{Delivery, Message, QUEUE_GONE, Queue, Unreadable, is_own};
+use crate::provider::{Delivery, Message, QUEUE_GONE, Queue, Unreadable};
 
 /// SQS's default, and the shortest of the three clouds'.
 const ASSUMED_QUEUE_RETENTION: Interval = Interval::days(4);
@@ -27,9 +24,6 @@ const SHORTEST_EMPTY_POLL: Duration = Duration::from_millis(20);
 /// A full delivery that takes this long has queued somewhere. More receivers would only hold messages until they
 /// become visible again.
 const CONGESTED: Duration = Duration::from_millis(400);
-/// The rest of a larger folder is left to its listing.
-const MAX_FOLDER_FILES: usize = 200_000;
-const MAX_FOLDER_PROBES: usize = 10_000;
 const RECEIVERS_ADDED_PER_DELIVERY: usize = 3;
 
 impl Location {
@@ -122,11 +116,14 @@ impl Location {
         let outlived_queue =
             heard.at.is_some_and(|at| now.since(at) > heard.retention.unwrap_or(ASSUMED_QUEUE_RETENTION.0));
         let was_gone = self.vitals.troubles.borrow().get(&Part::Queue).is_some_and(|cause| cause.contains(QUEUE_GONE));
-        let gap = delivery.gap || outlived_queue || was_gone;
+        // Only a listing can take back its own complaint about a folder that has become readable.
+        let mended = self.has_trouble(Part::Unwatched) && delivery.unwatched.is_none();
+        let gap = delivery.gap || outlived_queue || was_gone || (mended && self.has_trouble(Part::Unlisted));
         if !delivery.messages.is_empty() || gap {
             self.accept(delivery.messages, gap).await?;
         }
         self.vitals.queue.lock().at = Some(now);
+        self.set_trouble(Part::Unwatched, delivery.unwatched);
         Ok(delivery.acknowledge)
     }
 
@@ -149,74 +146,6 @@ impl Location {
         self.cache.observe(Lane::Live, observations).await?;
         let now = self.now();
         times.into_iter().for_each(|time| self.vitals.delay.observe(now.since(time).as_secs_f64()));
-        Ok(())
-    }
-
-    fn add_notice(&self, notice: Notice, observations: &mut Observations) -> crate::model::Result<()> {
-        let Notice { action, account, bucket, key, order, time } = notice;
-        let root = &self.config.root;
-        let own_bucket = bucket == root.bucket
-            && account.is_none_or(|name| root.provider != Provider::Azure || name == root.account());
-        let inside = |key: &str| own_bucket && !key.is_empty() && key.starts_with(root.key_prefix()) && !is_own(key);
-        // A folder above the root takes the whole location with it.
-        let folder = |name: &str| match own_bucket && !name.is_empty() && root.key_prefix().starts_with(name) {
-            true => Some(root.key_prefix().to_owned()),
-            false => inside(name).then(|| name.to_owned()),
-        };
-        let before = observations.evidence.len() + observations.subtrees.len();
-        let (Observations { evidence, subtrees, gap, .. }, mut gone, live) =
-            (&mut *observations, None, order == Order::Live);
-        match action {
-            Action::Ignored { .. } => {}
-            Action::FolderRemoved => gone = folder(&key),
-            Action::Renamed { from } if key.ends_with('/') => {
-                subtrees.extend(folder(&key).map(|prefix| Subtree {
-                    renamed_from: Some((format!("{from}{}", &prefix[key.len()..]), time.unwrap_or(self.now()))),
-                    prefix,
-                }));
-                gone = folder(&from);
-                *gap |= own_bucket && from.is_empty();
-            }
-            Action::Renamed { from } => {
-                // The sequencer belongs to the target's name, and the notice has no version.
-                let removed = Evidence::Notice { action: Action::Removed { tag: None }, order: Order::Unknown, time };
-                evidence.extend(inside(&from).then_some((from, removed)));
-                let written = Evidence::Notice { action: Action::Written(Write::default()), order, time };
-                evidence.extend(inside(&key).then_some((key, written)));
-            }
-            action if inside(&key) => evidence.push((key, Evidence::Notice { action, order, time })),
-            _ => drop(is_own(&key).then(|| self.own_notices.send(key))),
-        }
-        match gone {
-            Some(prefix) => self.add_folder_removal(prefix, live, time, observations)?,
-            None => {
-                observations.ignored += u64::from(observations.evidence.len() + observations.subtrees.len() == before)
-            }
-        }
-        Ok(())
-    }
-
-    /// A folder's files send no notices when it goes. Each gets one here, since a file of the same name may come
-    /// before the folder has been listed, and would pass for an overwrite.
-    fn add_folder_removal(
-        &self,
-        prefix: String,
-        live: bool,
-        time: Option<Time>,
-        observations: &mut Observations,
-    ) -> crate::model::Result<()> {
-        let (mut keys, most) = (Vec::new(), if live { MAX_FOLDER_FILES } else { MAX_FOLDER_PROBES });
-        let complete = Inventory::open(&self.cache.snapshot()?, self.id)?.scan(&prefix, None, |key, entry| {
-            keys.extend((!entry.is_tombstone()).then(|| key.to_owned()));
-            Ok(keys.len() < most)
-        })?;
-        let removed = Evidence::Notice {
-            action: Action::Removed { tag: None },
-            order: if live { Order::Live } else { Order::Unknown },
-            time,
-        };
-        observations.evidence.extend(keys.into_iter().map(|key| (key, removed.clone())));
-        observations.subtrees.extend((!live || !complete).then_some(Subtree { prefix, renamed_from: None }));
         Ok(())
     }
 }

@@ -12,14 +12,16 @@ use tokio::task::JoinSet;
 
 use super::seen_keys::SeenKeys;
 use super::splitter::Splitter;
+use super::unseen_renames::{self, HeldRow, MAX_HELD_ROWS};
 use super::{Call, Location, Part};
 use crate::cache::{Applied, Checkpoint, Inventory, KeyRange, Lane, LocationState, Schedule};
 use crate::model::Time;
 use crate::model::codec::Codec;
+use crate::model::disk::Coverage;
 use crate::model::entry::Entry;
 use crate::model::notice::{Action, Order, Sighting, Write};
 use crate::model::rules::{Evidence, Source};
-use crate::model::url::is_folder_marker;
+use crate::model::url::{Provider, is_folder_marker};
 use crate::model::wire::Reconciled;
 use crate::provider::{KeyOrder, Page, is_own};
 
@@ -33,7 +35,7 @@ const KNOWN_KEYS_PER_FREE_CUT: u64 = 2000;
 /// A shorter page says too little about the keys that follow.
 const MIN_ROWS_TO_CUT: usize = 100;
 const PAGES_PER_CHECKPOINT: u64 = 200;
-const DELETIONS_PER_COMMIT: usize = 5000;
+const ROWS_PER_COMMIT: usize = 5000;
 const ENTRIES_PER_READ: usize = 200_000;
 const MAX_SKIPPED: usize = 10_000;
 
@@ -84,6 +86,7 @@ struct Progress {
     pages: u64,
     outcome: Reconciled,
     skipped: Vec<(String, String)>,
+    held: Vec<HeldRow>,
 }
 
 impl Location {
@@ -122,6 +125,7 @@ impl Location {
             self.set_trouble(Part::Unlisted, unlisted);
         }
         if pass.began > 0 {
+            self.let_watch_catch_up().await;
             pass.infer_deletions().await?;
         }
         Ok(pass.progress.lock().outcome)
@@ -277,35 +281,88 @@ impl Pass {
         if self.order != Some(KeyOrder::Bytes) {
             rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         }
-        let mut rows = self.keep_changed(rows)?;
-        if rows.is_empty() {
-            return Ok((listed, Applied::default()));
+        let mut applied = Applied::default();
+        let rows = self.keep_changed(rows)?;
+        if !rows.is_empty() {
+            let coverage = if scope.source == Source::FirstListing { Coverage::Ends } else { Coverage::Spread };
+            let rows = location.connection.store.examine(rows, coverage).await?;
+            location.let_watch_catch_up().await;
+            let evidence = self.evidence(self.hold_strangers(rows, asked)?, asked)?;
+            applied = location.cache.observe(Lane::Bulk, location.observations(evidence)).await?;
         }
-        if scope.source != Source::FirstListing {
-            location.connection.store.sample(&mut rows).await;
+        if page.last || self.progress.lock().held.len() >= MAX_HELD_ROWS {
+            self.apply_held_rows().await?;
         }
-        let evidence = self.evidence(rows, asked)?;
-        Ok((listed, location.cache.observe(Lane::Bulk, location.observations(evidence)).await?))
+        Ok((listed, applied))
     }
 
     fn keep_changed(&self, rows: Vec<(String, Sighting)>) -> Result<Vec<(String, Sighting)>> {
         let view = self.location.cache.snapshot()?;
         let (mut inventory, mut changed) = (Inventory::open(&view, self.location.id)?, Vec::new());
         for (key, seen) in rows {
-            if let Some(entry) = inventory.get(&key)? {
+            let entry = inventory.get(&key)?;
+            if entry.is_some() {
                 self.seen.insert(&key);
-                if entry.open.is_none()
-                    && entry.doubt.is_none()
-                    && entry.file.is_some_and(|file| {
-                        file.version == seen.version && !(file.existing && self.scope.source == Source::Rename)
-                    })
-                {
-                    continue;
-                }
             }
-            changed.push((key, seen));
+            if !entry.is_some_and(|entry| self.tells_nothing_new(&seen, &entry)) {
+                changed.push((key, seen));
+            }
         }
         Ok(changed)
+    }
+
+    fn tells_nothing_new(&self, seen: &Sighting, entry: &Entry) -> bool {
+        let Some(file) = entry.file.as_ref().filter(|_| entry.open.is_none() && entry.doubt.is_none()) else {
+            return false;
+        };
+        let untouched = seen
+            .disk
+            .as_ref()
+            .is_none_or(|look| file.disk.as_ref().is_some_and(|disk| look.file.is_untouched_since(disk)));
+        let brings_checksum = seen.checksum.is_some() && file.checksum.is_none();
+        let may_be_promoted = file.existing && self.scope.source == Source::Rename;
+        file.version == seen.version && untouched && !brings_checksum && !may_be_promoted
+    }
+
+    /// Answers the rows that can be applied at once.
+    fn hold_strangers(&self, rows: Vec<(String, Sighting)>, asked: u64) -> Result<Vec<(String, Sighting)>> {
+        if self.scope.source == Source::FirstListing || self.location.config.root.provider != Provider::Local {
+            return Ok(rows);
+        }
+        let view = self.location.cache.snapshot()?;
+        let (mut inventory, mut familiar) = (Inventory::open(&view, self.location.id)?, Vec::new());
+        for (key, seen) in rows {
+            if unseen_renames::is_stranger(&seen, inventory.get(&key)?.as_ref()) {
+                self.progress.lock().held.push(HeldRow { key, seen, asked });
+            } else {
+                familiar.push((key, seen));
+            }
+        }
+        Ok(familiar)
+    }
+
+    async fn apply_held_rows(&self) -> Result<()> {
+        let Pass { location, scope, .. } = self;
+        let rows = std::mem::take(&mut self.progress.lock().held);
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let (id, prefix, source) = (location.id, scope.prefix.clone(), scope.source);
+        let searching = location.cache.scan(move |view| Ok((unseen_renames::find(view, id, &prefix, &rows)?, rows)));
+        let (renames, rows) = searching.await?;
+        location.cache.observe(Lane::Bulk, location.observations(renames)).await?;
+        let mut evidence = rows
+            .into_iter()
+            .map(|HeldRow { key, seen, asked }| (key, Evidence::Seen { sighting: Some(seen), asked, source }))
+            .peekable();
+        while evidence.peek().is_some() {
+            let lot = location.observations(evidence.by_ref().take(ROWS_PER_COMMIT).collect());
+            let applied = location.cache.observe(Lane::Bulk, lot).await?;
+            let outcome = &mut self.progress.lock().outcome;
+            outcome.found += applied.announced;
+            outcome.settling += applied.settling;
+        }
+        Ok(())
     }
 
     fn evidence(&self, rows: Vec<(String, Sighting)>, asked: u64) -> Result<Vec<(String, Evidence)>> {
@@ -408,7 +465,7 @@ impl Pass {
                         }
                         key.clone_into(&mut last);
                         read += 1;
-                        Ok(gone.len() < DELETIONS_PER_COMMIT && read < ENTRIES_PER_READ)
+                        Ok(gone.len() < ROWS_PER_COMMIT && read < ENTRIES_PER_READ)
                     },
                 )?;
                 Ok((gone, (!complete).then_some(last)))

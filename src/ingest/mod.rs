@@ -2,6 +2,7 @@
 
 mod consumer;
 mod lister;
+mod notices;
 mod prober;
 mod receivers;
 mod reconciler;
@@ -9,6 +10,7 @@ mod scratch;
 mod seen_keys;
 mod sites;
 mod splitter;
+mod unseen_renames;
 mod upkeep;
 mod vitals;
 
@@ -113,6 +115,14 @@ impl Location {
 
     pub fn observations(&self, evidence: Vec<(String, Evidence)>) -> Observations {
         Observations::new(self.id, self.config.policy(), evidence)
+    }
+
+    /// Comes between looking at the store and committing what was seen. A folder's watch may be behind, and its older
+    /// reports must not be applied on top of a newer sighting.
+    async fn let_watch_catch_up(&self) {
+        if let Some(queue) = &self.connection.queue {
+            queue.flush().await;
+        }
     }
 
     pub fn state(&self) -> Result<LocationState> {

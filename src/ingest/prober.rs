@@ -6,8 +6,9 @@ use anyhow::Result;
 use futures::StreamExt;
 
 use super::{Backoff, Call, Location, Part};
-use crate::cache::{Inventory, Lane, LocationState, Topic};
+use crate::cache::{Inventory, Lane, LocationState, Topic, View};
 use crate::model::Time;
+use crate::model::disk::Fingerprint;
 use crate::model::rules::{Evidence, Source};
 use crate::provider::describe;
 
@@ -41,6 +42,7 @@ impl Location {
             keys.extend((time <= now).then(|| key.to_owned()));
             time <= now && keys.len() < KEYS_PER_ROUND
         })?;
+        let keys = self.with_fingerprints(&view, keys)?;
         drop(view);
         if keys.is_empty() {
             if next == Time::NEVER {
@@ -48,9 +50,9 @@ impl Location {
             }
             return Ok(next);
         }
-        let probes = futures::stream::iter(keys).map(|key| async {
+        let probes = futures::stream::iter(keys).map(|(key, earlier)| async {
             self.vitals.count(Call::Probe);
-            (self.connection.store.probe(&key).await, key)
+            (self.connection.store.probe_against(&key, earlier).await, key)
         });
         let (mut evidence, mut failure) = (Vec::new(), None);
         for (answer, key) in probes.buffered(PROBES_AT_ONCE).collect::<Vec<_>>().await {
@@ -63,7 +65,18 @@ impl Location {
             });
         }
         self.set_trouble(Part::Probing, failure);
+        self.let_watch_catch_up().await;
         self.cache.observe(Lane::Live, self.observations(evidence)).await?;
         Ok(now)
+    }
+
+    fn with_fingerprints(&self, view: &impl View, keys: Vec<String>) -> Result<Vec<(String, Vec<Fingerprint>)>> {
+        let mut inventory = Inventory::open(view, self.id)?;
+        let mut probes = Vec::with_capacity(keys.len());
+        for key in keys {
+            let earlier = inventory.get(&key)?.unwrap_or_default().fingerprints();
+            probes.push((key, earlier));
+        }
+        Ok(probes)
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Location;
 use crate::model::random_id;
-use crate::provider::OWN_NAME;
+use crate::provider::{OWN_NAME, Wanted};
 
 /// A number, so that it can pass for a generation as well as an ETag.
 const WRONG_VERSION: &str = "987654321";
@@ -32,9 +32,9 @@ impl Location {
         let test = || async {
             let key = self.scratch_key();
             let version = self.write_scratch(&key, staging).await?;
-            store.delete(&key, WRONG_VERSION).await?;
+            store.delete(&key, &Wanted::version(WRONG_VERSION)).await?;
             let survived = store.probe(&key).await?.is_some();
-            store.delete(&key, &version).await.map(|_| survived)
+            store.delete(&key, &Wanted::version(version)).await.map(|_| survived)
         };
         Ok(!store.may_ignore_preconditions() || *self.preconditions.get_or_try_init(test).await?)
     }

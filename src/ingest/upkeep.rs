@@ -45,7 +45,8 @@ impl Location {
     pub async fn expire(&self, sweeps: bool) -> crate::model::Result<()> {
         self.cache.expire_events(self.id, self.now() - self.retention).await?;
         if sweeps {
-            self.cache.expire_tombstones(self.id, self.now() - self.tombstone_life()).await?;
+            let (now, life) = (self.now(), self.tombstone_life());
+            self.cache.expire_tombstones(self.id, now - life, now - life.max(self.retention)).await?;
             self.cache.expire_paths(self.id, self.now() - self.retention).await?;
         }
         Ok(())

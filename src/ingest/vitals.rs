@@ -25,6 +25,7 @@ pub enum Part {
     Subtrees,
     Acknowledging,
     Probing,
+    Unwatched,
     Unlisted,
     Upkeep,
 }
@@ -101,6 +102,10 @@ impl super::Location {
     pub fn report<T>(&self, part: Part, result: &anyhow::Result<T>) -> bool {
         self.set_trouble(part, result.as_ref().err().map(describe));
         result.is_ok()
+    }
+
+    pub fn has_trouble(&self, part: Part) -> bool {
+        self.vitals.troubles.borrow().contains_key(&part)
     }
 
     pub fn set_trouble(&self, part: Part, cause: Option<String>) {

@@ -207,6 +207,27 @@ impl<T: Codec> Codec for Option<T> {
     }
 }
 
+impl<T: Codec> Codec for Vec<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u64).put(out);
+        self.iter().for_each(|item| item.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self> {
+        (0..u64::take(input)?).map(|_| T::take(input)).collect()
+    }
+}
+
+impl<T: Codec> Codec for Box<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        T::put(self, out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self> {
+        T::take(input).map(Box::new)
+    }
+}
+
 /// Stores a struct as its fields, in the order given.
 macro_rules! codec_struct {
     ($name:ident { $($field:ident),+ $(,)? }) => {

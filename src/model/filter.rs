@@ -6,6 +6,24 @@ use super::{Error, Result, Time};
 
 const MAX_GLOB_BYTES: usize = 1024;
 
+/// What upload tools, browsers and editors add to the name of a file that they have not finished, or of its backup.
+const TEMPORARY_ENDINGS: [&str; 14] = [
+    ".tmp",
+    ".temp",
+    ".part",
+    ".partial",
+    ".filepart",
+    ".crdownload",
+    ".download",
+    ".opdownload",
+    ".crswap",
+    ".gstmp",
+    ".aria2",
+    ".uploading",
+    "._COPYING_",
+    "~",
+];
+
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub glob: Option<Glob>,
@@ -27,19 +45,40 @@ impl Filter {
         if self.glob.as_ref().is_some_and(|glob| !glob.matches(relative)) {
             return Some(Excluded::Glob);
         }
-        if self.skips_hidden && is_hidden(relative) {
+        if self.skips_hidden && (is_hidden(relative) || self.is_unwanted_temporary(relative)) {
             return Some(Excluded::Hidden);
         }
         let too_early = self.modified_after.is_some_and(|after| modified_at <= after);
         let too_late = self.modified_before.is_some_and(|before| modified_at >= before);
         (too_early || too_late).then_some(Excluded::Time)
     }
+
+    /// A glob asks for a temporary ending if it matches the name, and would not with another last letter.
+    fn is_unwanted_temporary(&self, relative: &str) -> bool {
+        let Some(all_but_last_letter) = without_end_of_temporary_name(relative) else { return false };
+        self.glob.as_ref().is_none_or(|glob| glob.matches(&format!("{all_but_last_letter}\u{1}")))
+    }
+}
+
+/// Whether a consumer of the file's own folder leaves it out by default.
+pub fn has_hidden_name(key: &str) -> bool {
+    let name = key.rsplit('/').next().unwrap_or(key);
+    is_hidden(name) || without_end_of_temporary_name(name).is_some()
 }
 
 fn is_hidden(relative: &str) -> bool {
     let (folders, name) = relative.rsplit_once('/').unwrap_or(("", relative));
     let marked = |segment: &str| segment.starts_with(['.', '_']);
-    marked(name) || name.ends_with("._COPYING_") || folders.split('/').any(|part| marked(part) && !part.contains('='))
+    let is_office_lock = name.starts_with("~$");
+    marked(name) || is_office_lock || folders.split('/').any(|part| marked(part) && !part.contains('='))
+}
+
+fn without_end_of_temporary_name(name: &str) -> Option<&str> {
+    let has_ending = |ending: &&str| {
+        let start = name.len().checked_sub(ending.len());
+        start.is_some_and(|start| name.as_bytes()[start..].eq_ignore_ascii_case(ending.as_bytes()))
+    };
+    TEMPORARY_ENDINGS.iter().any(has_ending).then(|| &name[..name.len() - 1])
 }
 
 /// Without a slash it matches a file's name; with one, its path below the consumer's.
@@ -74,12 +113,26 @@ mod tests {
 
     #[test]
     fn hidden_names_are_those_of_unfinished_and_bookkeeping_files() {
-        for name in [".a.csv", "_SUCCESS", "_temporary/0/p", "d/.x/a", "a.csv._COPYING_", "_a=1"] {
+        for name in [".a.csv", "_SUCCESS", "_temporary/0/p", "d/.x/a", "d/~$book.xlsx", "_a=1"] {
             assert!(is_hidden(name), "{name}");
         }
         for name in ["a.csv", "_day=1/a.csv", "a_b/c.d", "a//b"] {
             assert!(!is_hidden(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_temporary_name_is_hidden_unless_the_glob_asks_for_its_very_ending() {
+        let hides = |pattern: Option<&str>, name| {
+            let glob = pattern.map(|pattern| Glob::new(pattern).unwrap());
+            Filter { glob, skips_hidden: true, ..Filter::default() }.excludes(name, Time(0)) == Some(Excluded::Hidden)
+        };
+        for name in ["a.csv.filepart", "d/A.TMP", "é.crdownload", "a.csv._COPYING_", "a.csv~"] {
+            assert!(hides(None, name) && hides(Some("*"), name), "{name}");
+        }
+        assert!(hides(Some("*.csv*"), "a.csv.tmp") && hides(Some("*.???"), "a.tmp") && hides(Some("*.tmp"), ".a.tmp"));
+        assert!(!hides(Some("*.tmp"), "a.tmp") && !hides(Some("d/*.{csv,part}"), "d/a.part"));
+        assert!(!hides(None, "tmp") && !hides(None, "a.tmp.csv") && !hides(None, "counterpart"));
     }
 
     #[test]

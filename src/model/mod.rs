@@ -1,11 +1,14 @@
 //! The vocabulary that every other module shares, and the rules that turn evidence into events.
 
+pub mod change;
 pub mod clock;
 pub mod codec;
 pub mod cursor;
+pub mod disk;
 pub mod entry;
 pub mod error;
 pub mod filter;
+pub mod members;
 pub mod notice;
 pub mod record;
 pub mod rules;

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::codec::{Codec, put_bytes, take_bytes};
+use super::disk::Look;
 use super::{Result, Time};
 
 /// Orders the notices of one key. Compared as a number of any length.
@@ -55,6 +56,11 @@ pub fn version_tag(version_id: &str) -> u32 {
     crc32fast::hash(version_id.as_bytes())
 }
 
+/// A digest of the checksum that a store gives for a file's bytes.
+pub fn content_tag(checksum: impl AsRef<[u8]>) -> u32 {
+    crc32fast::hash(checksum.as_ref())
+}
+
 /// Listings quote ETags and notices do not.
 pub fn bare_etag(etag: &str) -> String {
     etag.trim_matches('"').to_owned()
@@ -86,7 +92,7 @@ impl Notice {
 pub enum Order {
     Unknown,
     Sequenced(Sequencer),
-    /// The source delivers in order and reports the file as it is now.
+    /// It comes from a folder's watch, which reports in order.
     Live,
 }
 
@@ -109,12 +115,11 @@ pub enum Action {
     },
     /// A folder went, and its files will send no notices. The key ends in `/`.
     FolderRemoved,
-    /// The notice's key is the target. A folder's names end in `/`.
+    /// The notice's key is the target. A folder's names end in `/`. The source is empty if it lies out of sight.
     Renamed {
         from: String,
     },
-    /// The version changed and the content did not, as when a file's time is set.
-    Restamped(Write),
+    Watched(Watched),
     Ignored {
         reason: String,
     },
@@ -129,12 +134,20 @@ pub struct Write {
     pub tag: Option<u32>,
     /// The write may have added to the file that was there, rather than replaced it.
     pub may_extend: bool,
-    /// The key was absent just before.
-    pub recreated: bool,
     /// The provider also sends this notice when the write has only begun.
     pub unreliable: bool,
-    /// See [`Sighting::origin`].
-    pub origin: Option<Vec<u8>>,
+    pub checksum: Option<u32>,
+}
+
+/// What a folder's watch has been told of a file since its last look, and what it then found.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Watched {
+    /// Bytes were written.
+    pub wrote: bool,
+    /// Its times, owner or mode were set.
+    pub restamped: bool,
+    /// Absent if the file could not be looked at.
+    pub sighting: Option<Sighting>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -156,8 +169,14 @@ pub struct Sighting {
     pub written_at: Time,
     pub tag: Option<u32>,
     pub progress: Progress,
-    /// Bytes that stay a prefix while the same file only grows.
-    pub origin: Option<Vec<u8>>,
+    /// See [`content_tag`].
+    pub checksum: Option<u32>,
+    /// When the store made the file, if growth leaves that time alone.
+    pub created_at: Option<Time>,
+    /// It is of a kind that is written only by adding to it, and that is never closed.
+    pub appendable: bool,
+    /// Present for every file on a disk, and for no other.
+    pub disk: Option<Box<Look>>,
 }
 
 impl Sighting {

@@ -22,6 +22,7 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
 use crate::config::LocationConfig;
+use crate::model::disk::{Coverage, Fingerprint, OnDisk};
 use crate::model::notice::{Notice, Sighting};
 use crate::model::url::Provider;
 use crate::model::wire::{Check, Plan};
@@ -40,6 +41,8 @@ pub struct Delivery {
     pub messages: Vec<Message>,
     /// Notices may have been lost before these.
     pub gap: bool,
+    /// Why part of the location sends no notices for now.
+    pub unwatched: Option<String>,
     /// Removes the messages from the queue when awaited. If it is dropped, they are delivered again.
     pub acknowledge: Option<BoxFuture<'static, Result<()>>>,
 }
@@ -104,6 +107,19 @@ pub struct Page {
     pub last: bool,
 }
 
+/// The content that a copy or a delete is meant for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wanted {
+    pub version: String,
+    pub disk: Option<OnDisk>,
+}
+
+impl Wanted {
+    pub fn version(version: impl Into<String>) -> Wanted {
+        Wanted { version: version.into(), disk: None }
+    }
+}
+
 /// How a conditional copy or delete ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -126,26 +142,33 @@ pub trait Store: Send + Sync {
 
     async fn probe(&self, key: &str) -> Result<Option<Sighting>>;
 
-    /// Adds each file's `origin`, where a listing leaves it out.
-    async fn sample(&self, _rows: &mut Vec<(String, Sighting)>) {}
+    /// A probe that also tells whether the file starts with the bytes of each `earlier` one. Only a disk has those.
+    async fn probe_against(&self, key: &str, _earlier: Vec<Fingerprint>) -> Result<Option<Sighting>> {
+        self.probe(key).await
+    }
+
+    /// Adds to listed rows what only opening the files tells, and leaves out those that are gone by now.
+    async fn examine(&self, rows: Vec<(String, Sighting)>, _coverage: Coverage) -> Result<Vec<(String, Sighting)>> {
+        Ok(rows)
+    }
 
     /// What the root stands on. If it changes and the root is empty, the root is not the one that was listed.
     fn anchor(&self) -> Option<String> {
         None
     }
 
-    /// Deletes the key if it holds `version`.
-    async fn delete(&self, key: &str, version: &str) -> Result<Outcome>;
+    /// Deletes the key if it holds what is wanted.
+    async fn delete(&self, key: &str, wanted: &Wanted) -> Result<Outcome>;
 
-    /// Makes `target` hold what `version` of `key` holds, and never overwrites. Safe to repeat. It may remove `key`.
-    async fn copy(&self, key: &str, version: &str, target: &str) -> Result<Outcome>;
+    /// Makes `target` hold the wanted content of `key`, and never overwrites. Safe to repeat. It may remove `key`.
+    async fn copy(&self, key: &str, wanted: &Wanted, target: &str) -> Result<Outcome>;
 
     /// Undoes what an interrupted `delete` or `copy` of the key has left half done.
     async fn abandon(&self, _key: &str) -> Result<()> {
         Ok(())
     }
 
-    /// Whether this may be an imitation of its provider that ignores the `version` of a delete.
+    /// Whether this may be an imitation of its provider that ignores the wanted version of a delete.
     fn may_ignore_preconditions(&self) -> bool {
         false
     }

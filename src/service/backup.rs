@@ -119,7 +119,7 @@ impl Service {
         *self.backed_up_at.lock() = Some(now);
         tracing::info!(to = %backup.to, key, "backed up");
         for (key, version) in earlier.values().rev().skip(backup.keep - 1) {
-            store.delete(key, version).await?;
+            store.delete(key, &crate::provider::Wanted::version(version)).await?;
         }
         Ok(now + backup.every.0)
     }

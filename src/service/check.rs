@@ -116,6 +116,6 @@ async fn time_notice(location: &Location, staging: &Path) -> Result<String> {
     let heard = within(NOTICE_TIMEOUT, hearing)
         .await
         .context("a marker file was written, and the bucket's rule sent no notice of it");
-    location.connection.store.delete(&key, &version).await?;
+    location.connection.store.delete(&key, &crate::provider::Wanted::version(version)).await?;
     Ok(format!("a marker file was written and its notice came, in {} ms", heard?.as_millis()))
 }

@@ -10,6 +10,7 @@ use crate::cache::{Feed, Inventory, Item, LocationState, View};
 use crate::config::Role;
 use crate::ingest::Place;
 use crate::model::cursor::{Cursor, Opaque, PageCursor, Position};
+use crate::model::entry::{Announced, Earlier};
 use crate::model::filter::Glob;
 use crate::model::wire::{Event, EventPage, EventsQuery, File, FilePage, FilesQuery, FoundBy, Kind, Start};
 use crate::model::{Code, Error, Result, Time};
@@ -200,7 +201,9 @@ impl Access {
             )?;
             activity.truncated = start > state.floor && now.since(first).as_secs() < 60 * minutes as u64;
             for position in latest {
-                activity.latest.extend(Feed::event_at(view, location.id, position, &location.url_base)?);
+                let event = Feed::event_at(view, location.id, position, &location.url_base)?;
+                let is_readable = |key: &str| readable.iter().any(|prefix| key.starts_with(prefix));
+                activity.latest.extend(event.map(|event| within_sight(event, &location.url_base, &is_readable)));
             }
             Ok(activity)
         });
@@ -222,6 +225,7 @@ fn read_events(
     }
     let (mut events, skips_existing) = (Vec::new(), cursor.skips_existing);
     let wanted = |key: &str| glob.is_none_or(|glob| glob.matches(&key[feed.prefix.len()..]));
+    let covers = |key: &str| key.starts_with(&feed.prefix) && wanted(key);
     let catching_up = cursor.position.catch_up.is_some();
     let more = feed.advance(view, &mut cursor.position, u64::MAX, |item| {
         let event = match item {
@@ -230,22 +234,14 @@ fn read_events(
                 change.audience.includes(skips_existing).then(|| event.to_event(change, &location.url_base))
             }
             Item::Stored { key, entry, after, through } if wanted(key) => entry.file.and_then(|file| {
-                let within = |position: u64| position > after && position <= through;
-                let kind = match file.arrival_for(skips_existing) {
-                    Some(arrival) if within(arrival) => Kind::Created,
-                    Some(arrival) if arrival > through => return None,
-                    _ if within(file.written) && file.written > file.arrival => Kind::Modified,
-                    _ => return None,
-                };
-                let replaces = file.replaces && kind == Kind::Created && after > 0;
-                Some(Event {
-                    kind,
-                    file: File { replaces, ..file.to_file(&location.url_base, key) },
-                    found_by: file.found_by,
-                })
+                let (kind, replaced) = caught_up(&file, after, through, skips_existing)?;
+                let replaced = replaced.map(|earlier| earlier.to_wire(&location.url_base, key));
+                let found_by = file.found_by;
+                Some(Event { kind, file: file.to_file(&location.url_base, key).replacing(replaced), found_by })
             }),
             _ => None,
         };
+        let event = event.map(|event| within_sight(event, &location.url_base, &covers));
         let room = events.len() < limit || event.is_none();
         events.extend(event.filter(|_| room));
         Ok(room)
@@ -255,4 +251,24 @@ fn read_events(
         cursor.position = position;
     }
     Ok(EventPage { events, cursor: cursor.encode(), more })
+}
+
+/// What a catch-up on the positions after `after`, up to and including `through`, says of a file.
+fn caught_up(file: &Announced, after: u64, through: u64, skips_existing: bool) -> Option<(Kind, Option<Box<Earlier>>)> {
+    let within = |position: u64| position > after && position <= through;
+    // A backfill's reader has no earlier delivery.
+    let replaced = || file.replaced.clone().filter(|_| after > 0);
+    match file.arrival_for(skips_existing) {
+        Some(arrival) if within(arrival) => Some((Kind::Created, replaced())),
+        Some(arrival) if arrival > through => None,
+        _ if within(file.written) && file.written > file.arrival => Some((Kind::Modified, replaced())),
+        _ if file.returned.is_some_and(within) => Some((Kind::Created, Some(file.as_earlier(None)))),
+        _ => None,
+    }
+}
+
+/// To a reader who cannot see a renamed file's old key, it is a new file.
+pub(super) fn within_sight(event: Event, url_base: &str, sees: &impl Fn(&str) -> bool) -> Event {
+    let old_key = event.file.replaced.as_ref().and_then(|replaced| replaced.url.strip_prefix(url_base));
+    if old_key.is_none_or(sees) { event } else { Event { file: event.file.replacing(None), ..event } }
 }

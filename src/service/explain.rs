@@ -1,6 +1,7 @@
 //! What is known of one file, and what each consumer did with it.
 
 use super::Access;
+use super::events::within_sight;
 use crate::cache::{Feed, Inventory};
 use crate::config::Role;
 use crate::ingest::Place;
@@ -26,6 +27,8 @@ impl Access {
             let events = positions
                 .into_iter()
                 .filter_map(|at| Feed::event_at(view, location.id, at, &location.url_base).transpose());
+            let sees = |key: &str| access.allow_file(&format!("{}{key}", location.url_base)).is_ok();
+            let events = events.map(|event| Ok(within_sight(event?, &location.url_base, &sees)));
             let mut consumers = Vec::new();
             for holder in Feed::holders_above(view, location.id, &key)? {
                 let row = StreamRow::load(view, &holder)?;

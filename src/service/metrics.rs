@@ -146,7 +146,11 @@ impl Access {
         gauge("stream_backlog_age_seconds", "Since the oldest of them was discovered", &|_, backlog| {
             backlog.age_seconds
         });
-        gauge("stream_parked_files", "Files that a worker failed on", &|stream, _| stream.counts.parked);
+        gauge(
+            "stream_parked_files",
+            "Files that a worker failed on, and overwrites that await a choice",
+            &|stream, _| stream.counts.parked,
+        );
         let runs = self.service.cache.read(TriggerRow::all).await?.into_iter().flat_map(|row| {
             [("succeeded", row.succeeded), ("failed", row.failed)]
                 .map(|(status, count)| (vec![("trigger", row.name.clone()), ("status", status.to_owned())], count))

@@ -121,6 +121,10 @@ impl Access {
         self.stream_handle(Role::Consume, name)?.renew(request).await
     }
 
+    pub async fn take_part(&self, name: &str, request: PartRequest) -> Result<Batch> {
+        self.stream_handle(Role::Consume, name)?.take_part(request).await
+    }
+
     pub async fn release(&self, name: &str, request: LeaseRequest) -> Result<Done> {
         let done = Done::new(format!("batch {} is released", request.batch));
         self.stream_handle(Role::Consume, name)?.release(request).await.map(|()| done)

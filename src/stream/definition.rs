@@ -78,7 +78,8 @@ impl StreamRow {
             }
             .store(txn);
         };
-        let old = &row.options;
+        let before = row.clone();
+        let old = &before.options;
         if options.include_existing_files.is_some_and(|existing| Some(existing) != old.include_existing_files) {
             return Err(Error::conflict(
                 "include_existing_files counts only when a stream is created, and cannot be changed",
@@ -89,11 +90,15 @@ impl StreamRow {
         let filter = |it: &StreamOptions| {
             (it.glob.clone(), it.include_hidden, it.modified_after, it.modified_before, it.allow_overwrites)
         };
-        if filter(old) != filter(&options) || row.wait_for != wait_for {
-            row.position = Position::catching_up(0, head);
-        }
+        let takes_other_files = filter(old) != filter(&options) || row.wait_for != wait_for;
         (row.options, row.wait_for) = (options, wait_for);
         row.bind(txn, place)?;
+        if takes_other_files {
+            row.position = Position::catching_up(0, head);
+        }
+        if takes_other_files || row.binding != before.binding {
+            row.review_waiting_files(txn, &before)?;
+        }
         row.store(txn)
     }
 
@@ -134,7 +139,12 @@ impl Stream {
         if row.binding == Binding::to(&self.place(&row)?) {
             return Ok(());
         }
-        self.update(move |txn, row| row.bind(txn, &sites.folder(&row.options.path)?)).await
+        self.update(move |txn, row| {
+            let before = row.clone();
+            row.bind(txn, &sites.folder(&row.options.path)?)?;
+            row.review_waiting_files(txn, &before)
+        })
+        .await
     }
 
     /// The backlog is counted up to `count_up_to` files, or left out.

@@ -76,8 +76,9 @@ impl Stream {
                 },
                 Drain::Settling(began) => {
                     let mut settling = None;
-                    Inventory::probes(&view, location.id, |_, key, listed_since| {
-                        let counts = key.starts_with(&feed.prefix) && listed_since.is_some_and(|since| since <= *began);
+                    Inventory::probes(&view, location.id, |_, key, settling_since| {
+                        let counts =
+                            key.starts_with(&feed.prefix) && settling_since.is_some_and(|since| since <= *began);
                         settling = counts.then(|| format!("{}{key} to settle", location.url_base));
                         !counts
                     })?;

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Stream;
-use super::judge::{Decision, Finding, Hold, Judge, Why};
+use super::decision::{Decision, Hold, Why};
+use super::judge::{Finding, Judge};
 use super::stored::{Binding, Records, StreamRow};
 use crate::cache::{Inventory, View};
+use crate::model::entry::Announced;
 use crate::model::filter::Excluded;
 use crate::model::record::Record;
 use crate::model::wire::{Affected, File, FileState, ReplayRequest, StreamFile};
@@ -22,13 +24,13 @@ impl Affected {
 }
 
 fn shown(binding: &Binding, identity: &str, record: Record) -> StreamFile {
-    let Record {
-        version, size, modified_at, discovered_at, state, batch, replaces, settled_at, error, archive, ..
-    } = record;
+    let replaced = record.earlier.as_ref().filter(|_| !record.overwrite).map(|earlier| binding.replaced(earlier));
+    let Record { version, size, modified_at, discovered_at, state, batch, settled_at, error, archive, .. } = record;
     let (url, key) = (binding.url(identity), binding.key(identity).unwrap_or(identity).to_owned());
     let archive = archive.filter(|archive| archive.done_at.is_some());
+    let file = File { url, key, size, version: version.0, modified_at, discovered_at, replaces: false, replaced: None };
     StreamFile {
-        file: File { url, key, size, version: version.0, modified_at, discovered_at, replaces },
+        file: file.replacing(replaced),
         state,
         batch: (batch > 0).then_some(batch),
         commit_time: settled_at.filter(|_| state == FileState::Committed),
@@ -58,6 +60,7 @@ impl StreamRow {
             Some(FileState::Leased) => self.in_flight.values().map(|flight| flight.files).sum(),
             Some(FileState::Missing) => self.counts.missing,
             Some(FileState::Superseded) => self.counts.superseded,
+            Some(FileState::Dismissed) => self.counts.dismissed + self.counts.skipped_overwrites,
             _ => u64::MAX,
         };
         while found.len() <= limit && (found.len() as u64) < most {
@@ -104,10 +107,13 @@ impl StreamRow {
             FileState::Missing => "it vanished before it was read".to_owned(),
             FileState::Superseded => "it was rewritten before it was read".to_owned(),
             FileState::Pending => "it was to be offered again".to_owned(),
+            FileState::Dismissed => format!("it was let go: {}", record.error.as_deref().unwrap_or_default()),
         });
         let reason = match finding.decision {
             Decision::Take { .. } => "it is pending, and will be offered next",
-            Decision::Wait(Hold::Writer) => "it is being written again, and waits for its writer",
+            Decision::ParkOverwrite { .. } => "it is an overwrite, and will be parked, since allow_overwrites is unset",
+            Decision::ParkUnreadable => "workers could not read it twice, and it will be parked",
+            Decision::Wait(Hold::Writer) => "it is being written again, and waits for its writer or to settle",
             Decision::Wait(Hold::Probe) => "it waits for the store to say which version it holds",
             Decision::Wait(Hold::EarlierBatch) => "it waits for the batch with its earlier version to be committed",
             Decision::Wait(Hold::Marker) => "it waits for its folder's marker file",
@@ -117,9 +123,7 @@ impl StreamRow {
             Decision::Skip(Why::Marker) => "it is the marker that other files wait for",
             Decision::Skip(Why::BeforeStart) => "it was there before this consumer, which takes no existing files",
             Decision::Skip(Why::OwnCopy) => "it is a copy that cleanup made",
-            Decision::Skip(Why::Overwrite) => {
-                "an earlier version was delivered; this is an overwrite, and allow_overwrites is off"
-            }
+            Decision::Skip(Why::Overwrite) => "it is an overwrite, and allow_overwrites is false",
             Decision::Skip(Why::Recorded) | Decision::Adopt | Decision::Gone => {
                 recorded.as_deref().unwrap_or("there is no such file")
             }
@@ -229,9 +233,9 @@ impl Stream {
                     after.as_deref(),
                     |identity, record, _| {
                         if chosen(identity, &record) {
-                            let exists = inventory
-                                .get(binding.key(identity).unwrap_or_default())?
-                                .is_some_and(|entry| entry.file.is_some());
+                            let entry = inventory.get(binding.key(identity).unwrap_or_default())?;
+                            let exists =
+                                entry.and_then(|it| it.file).is_some_and(|it| can_offer(&record, &it, binding));
                             if exists {
                                 affected.add(|| binding.url(identity))
                             } else {
@@ -254,14 +258,11 @@ impl Stream {
                     row.counts.parked -=
                         changed.iter().filter(|(_, record)| record.state == FileState::Parked).count() as u64;
                     row.reconsider(txn, changed.iter().map(|(identity, _)| identity))?;
-                    let pending = |record: Record| {
-                        let replaces = record.replaces || record.state == FileState::Committed;
-                        Record { state: FileState::Pending, replaces, settled_at: None, error: None, ..record }
+                    let pending = |(identity, record): (String, Record)| {
+                        let pending = made_pending(&identity, record);
+                        (identity, Some(pending))
                     };
-                    row.put_records(
-                        txn,
-                        changed.into_iter().map(|(identity, record)| (identity, Some(pending(record)))),
-                    )
+                    row.put_records(txn, changed.into_iter().map(pending))
                 });
                 offering.await?;
             }
@@ -269,5 +270,28 @@ impl Stream {
                 return Ok(affected);
             }
         }
+    }
+}
+
+/// A replay offers a committed file as it was or grown, and never what has overwritten it or taken its name.
+fn can_offer(record: &Record, file: &Announced, binding: &Binding) -> bool {
+    let is_same_file = match record.location == binding.location {
+        true => file.lineage.began <= record.written,
+        false => file.version == record.version.0,
+    };
+    is_same_file || record.state == FileState::Parked
+}
+
+fn made_pending(identity: &str, record: Record) -> Record {
+    // An overwrite is retried as a new file, so what it overwrote stays in the sink.
+    let earlier = record.held_by_sink(identity).filter(|_| !record.overwrite);
+    Record {
+        state: FileState::Pending,
+        earlier,
+        overwrite: false,
+        disputed: false,
+        settled_at: None,
+        error: None,
+        ..record
     }
 }

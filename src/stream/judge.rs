@@ -1,45 +1,16 @@
-//! Whether a stream wants a file. The answer rests on the file's entry and the stream's record of it, and not on how
-//! the stream came to look, so the log, a catch-up and a change of path cannot repeat one another.
+//! Meets the files that a stream has yet to decide on, and gathers what each decision needs.
 
+use super::decision::{Case, Decision, Former, Hold, Why};
 use super::stored::{Records, StreamRow};
 use crate::cache::{Inventory, Item, LocationState, View};
 use crate::model::Result;
+use crate::model::change::Change;
 use crate::model::codec::text;
 use crate::model::cursor::Position;
-use crate::model::entry::{Announced, Change, Entry};
-use crate::model::filter::{Excluded, Filter, Glob};
+use crate::model::entry::{Announced, Entry};
+use crate::model::filter::Filter;
 use crate::model::record::Record;
 use crate::model::wire::{FileState, Kind};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Decision {
-    Take {
-        replaces: bool,
-    },
-    Wait(Hold),
-    /// An import, or a record from another root, covers this version.
-    Adopt,
-    Skip(Why),
-    Gone,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Hold {
-    Writer,
-    Probe,
-    EarlierBatch,
-    Marker,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Why {
-    Excluded(Excluded),
-    Marker,
-    BeforeStart,
-    OwnCopy,
-    Overwrite,
-    Recorded,
-}
 
 /// A file that a scan met, and the decision on it.
 pub struct Finding<'a> {
@@ -47,6 +18,7 @@ pub struct Finding<'a> {
     pub identity: String,
     pub file: Option<Announced>,
     pub record: Option<Record>,
+    pub former: Option<Box<Former>>,
     pub decision: Decision,
     /// The event that led here, with its position.
     pub event: Option<(u64, Change)>,
@@ -54,26 +26,41 @@ pub struct Finding<'a> {
     pub waited: bool,
 }
 
+impl Finding<'_> {
+    /// Whether the stream's records must change although no batch is due.
+    pub fn needs_note(&self) -> bool {
+        match self.decision {
+            Decision::ParkOverwrite { .. } | Decision::ParkUnreadable => true,
+            Decision::Skip(Why::Excluded(_) | Why::Marker) => self.record.as_ref().is_some_and(Record::is_waiting),
+            _ => false,
+        }
+    }
+
+    /// Whether the stream will or may yet read the file, so that cleanup must leave it.
+    pub fn is_needed(&self) -> bool {
+        let unfinished = self.record.as_ref().is_some_and(|it| it.is_waiting() || it.state == FileState::Leased);
+        unfinished || !matches!(self.decision, Decision::Skip(_) | Decision::Adopt | Decision::Gone)
+    }
+}
+
 pub struct Judge<'a> {
     row: &'a StreamRow,
     filter: Filter,
     inventory: Inventory<'a>,
-    records: Records<'a>,
+    pub(super) records: Records<'a>,
     /// Marker files are not waited for.
     pub impatient: bool,
 }
 
 impl<'a> Judge<'a> {
     pub fn open(view: &'a impl View, row: &'a StreamRow) -> Result<Self> {
-        let options = &row.options;
-        let filter = Filter {
-            glob: options.glob.as_deref().map(Glob::new).transpose()?,
-            skips_hidden: !options.include_hidden,
-            modified_after: options.modified_after,
-            modified_before: options.modified_before,
-        };
-        let (inventory, records) = (Inventory::open(view, row.binding.location)?, Records::open(view, row)?);
-        Ok(Judge { row, filter, inventory, records, impatient: false })
+        Ok(Judge {
+            row,
+            filter: row.filter()?,
+            inventory: Inventory::open(view, row.binding.location)?,
+            records: Records::open(view, row)?,
+            impatient: false,
+        })
     }
 
     /// `key` must lie under the stream's path.
@@ -85,73 +72,56 @@ impl<'a> Judge<'a> {
     pub fn consider<'k>(&mut self, key: &'k str, entry: Entry) -> Result<Finding<'k>> {
         let identity = self.row.binding.identity(key);
         let record = self.records.get(&identity)?;
-        let decision = self.decide(key, &entry, record.as_ref())?;
-        Ok(Finding { key, identity, file: entry.file, record, decision, event: None, waited: false })
+        let (mut former, mut decision) = (None, Decision::Gone);
+        if let Some(file) = &entry.file {
+            decision = match self.row.leaves_out(&self.filter, key, file.modified_at) {
+                Some(why) => Decision::Skip(why),
+                None => {
+                    former = self.former_record(&identity, file)?;
+                    let (record, former) = (record.as_ref(), former.as_deref());
+                    self.decide(key, &entry, Case { row: self.row, identity: &identity, file, record, former })?
+                }
+            };
+        }
+        Ok(Finding { key, identity, file: entry.file, record, former, decision, event: None, waited: false })
     }
 
-    fn decide(&mut self, key: &str, entry: &Entry, record: Option<&Record>) -> Result<Decision> {
-        let Some(file) = &entry.file else { return Ok(Decision::Gone) };
-        if self.row.wait_for.as_deref().is_some_and(|marker| key.rsplit('/').next() == Some(marker)) {
-            return Ok(Decision::Skip(Why::Marker));
+    fn decide(&mut self, key: &str, entry: &Entry, case: Case) -> Result<Decision> {
+        let contested = case.record.is_some_and(|it| matches!(it.state, FileState::Superseded | FileState::Missing));
+        if contested && entry.doubt.is_some() {
+            return Ok(Decision::Wait(Hold::Probe));
         }
-        if let Some(excluded) = self.filter.excludes(&key[self.row.binding.prefix.len()..], file.modified_at) {
-            return Ok(Decision::Skip(Why::Excluded(excluded)));
-        }
-        let decision = match record {
-            None => self.at_first_sight(file),
-            Some(record)
-                if matches!(record.state, FileState::Superseded | FileState::Missing) && entry.doubt.is_some() =>
+        Ok(match case.decide() {
+            Decision::Take { .. } | Decision::ParkOverwrite { .. } | Decision::ParkUnreadable
+                if entry.open.is_some() =>
             {
-                Decision::Wait(Hold::Probe)
+                Decision::Wait(Hold::Writer)
             }
-            Some(record) => self.given(record, file),
-        };
-        Ok(match decision {
-            Decision::Take { .. } if entry.open.is_some() => Decision::Wait(Hold::Writer),
-            Decision::Take { .. } if record.is_some_and(|record| record.state == FileState::Leased) => {
+            // A name has one record, and a batch's files keep theirs until it ends.
+            Decision::Take { .. } if case.record.is_some_and(|record| record.state == FileState::Leased) => {
                 Decision::Wait(Hold::EarlierBatch)
             }
-            Decision::Take { .. } if !self.marker_has_landed(key, file)? => Decision::Wait(Hold::Marker),
+            Decision::Take { .. } if !self.marker_has_landed(key, case.file)? => Decision::Wait(Hold::Marker),
             decision => decision,
         })
     }
 
-    fn at_first_sight(&self, file: &Announced) -> Decision {
-        let StreamRow { options, origin: (location, start), binding, created_at, .. } = self.row;
-        let rewritten = options.allow_overwrites && file.written > file.arrival;
-        let wanted = match options.include_existing_files {
-            _ if file.arrival == 0 && !rewritten => return Decision::Skip(Why::OwnCopy),
-            // The first listing of the new location cannot tell which of its files came after the stream.
-            Some(false) if *location != binding.location => {
-                file.modified_at >= created_at.whole_second()
-                    || file.arrival_for(true).is_some() && file.discovered_at >= *created_at
-            }
-            Some(false) => file.arrival_for(true).is_some_and(|at| at > *start) || rewritten && file.written > *start,
-            _ => true,
+    /// The stream's latest record of this very file, if that is not the one under `identity`.
+    fn former_record(&mut self, identity: &str, file: &Announced) -> Result<Option<Box<Former>>> {
+        let Some(first_key) = &file.lineage.first_key else { return Ok(None) };
+        let (location, file_id) = (self.row.binding.location, file.lineage.file_id);
+        let (recorded_under, displaced) = match self.records.trail(location, file_id)? {
+            Some(trail) => (trail.identity, trail.displaced),
+            None => (self.row.binding.identity(first_key), None),
         };
-        if wanted { Decision::Take { replaces: false } } else { Decision::Skip(Why::BeforeStart) }
-    }
-
-    fn given(&self, record: &Record, file: &Announced) -> Decision {
-        use FileState::*;
-        let foreign = record.location != self.row.binding.location;
-        let newer = match record.location {
-            0 => record.settled_at.is_some_and(|imported_at| file.modified_at > imported_at),
-            _ if foreign => file.version != record.version.0,
-            _ => file.written > record.written,
+        let in_place = self.records.get(&recorded_under)?.filter(|it| (it.location, it.file_id) == (location, file_id));
+        let former = match (in_place, displaced) {
+            (Some(_), _) if recorded_under == identity => return Ok(None),
+            (Some(record), _) => Former { identity: recorded_under, record, displaced: false },
+            (None, Some(record)) => Former { identity: recorded_under, record, displaced: true },
+            (None, None) => return Ok(None),
         };
-        match record.state {
-            Pending | Superseded => Decision::Take { replaces: record.replaces },
-            Missing if newer || file.modified_at > record.modified_at => Decision::Take { replaces: record.replaces },
-            Parked if newer => Decision::Take { replaces: record.replaces },
-            _ if !newer && foreign => Decision::Adopt,
-            _ if !newer => Decision::Skip(Why::Recorded),
-            // No history tells whether it was rewritten or made anew, and a lost file is the worse fault.
-            _ if foreign => Decision::Take { replaces: true },
-            _ if file.arrived_as.unwrap_or(file.arrival) > record.written => Decision::Take { replaces: file.replaces },
-            _ if self.row.options.allow_overwrites => Decision::Take { replaces: true },
-            _ => Decision::Skip(Why::Overwrite),
-        }
+        Ok(Some(Box::new(former)))
     }
 
     /// A marker releases its own folder's files, and those further down that it came after.
@@ -160,13 +130,18 @@ impl<'a> Judge<'a> {
         let ends = key.rmatch_indices('/').map(|(slash, _)| slash + 1).chain([0]);
         for (height, end) in ends.take_while(|&end| end >= self.row.binding.prefix.len()).enumerate() {
             let Some(entry) = self.inventory.get(&format!("{}{marker}", &key[..end]))? else { continue };
-            // An empty marker that is written again keeps its version, and only its entry's time moves.
-            let later = |marker: Announced| {
-                marker.written > file.written
-                    || marker.modified_at >= file.modified_at
-                    || entry.touched_at > file.discovered_at
+            let came_later = match (&entry.file, &entry.open) {
+                // An empty marker that is written again keeps its version, and only its entry's time moves.
+                (Some(marker), _) => {
+                    marker.written > file.written
+                        || marker.modified_at >= file.modified_at
+                        || entry.touched_at > file.discovered_at
+                }
+                // A marker is meant to be empty, so it need not wait for content as an upload does.
+                (None, Some(open)) if open.stays_empty => open.since >= file.modified_at,
+                _ => continue,
             };
-            if entry.file.is_some_and(|marker| height == 0 || later(marker)) {
+            if height == 0 || came_later {
                 return Ok(true);
             }
         }
@@ -203,27 +178,37 @@ impl<'a> Judge<'a> {
         let until = until.min(LocationState::load(view, feed.location)?.head);
         feed.advance(view, position, until, |item| match item {
             Item::Stored { key, entry, after, through } => {
-                let due = |file: &Announced| {
-                    file.arrival <= through && file.written.max(file.arrival).max(file.promoted.unwrap_or(0)) > after
-                };
+                // A later arrival is met in the log, once the catch-up has joined it.
+                let due = |file: &Announced| file.arrival <= through && file.last_event() > after;
                 Ok(!entry.file.as_ref().is_some_and(due) || visit(self.consider(key, entry)?))
             }
             Item::Logged(event) => {
                 let change = event.change()?;
-                if change.kind == Kind::Deleted
-                    || self.row.origin.0 == feed.location && !change.audience.includes(skips_existing)
-                {
+                let is_for_others = self.row.origin.0 == feed.location && !change.audience.includes(skips_existing);
+                if change.kind == Kind::Deleted || is_for_others {
                     return Ok(true);
                 }
                 let mut finding = self.look_up(event.key)?;
-                if let (Decision::Gone, Some(excluded)) =
-                    (finding.decision, self.filter.excludes(&event.key[feed.prefix.len()..], change.modified_at))
+                if finding.decision == Decision::Gone
+                    && let Some(why) = self.row.leaves_out(&self.filter, event.key, change.modified_at)
                 {
-                    finding.decision = Decision::Skip(Why::Excluded(excluded));
+                    finding.decision = Decision::Skip(why);
                 }
                 finding.event = Some((event.position, change));
                 Ok(visit(finding))
             }
         })
+    }
+
+    /// Visits every file that the stream has yet to decide on.
+    pub fn scan_backlog(view: &'a impl View, row: &'a StreamRow, mut visit: impl FnMut(Finding)) -> Result<()> {
+        let mut visit_all = |finding: Finding| {
+            visit(finding);
+            true
+        };
+        let (mut judge, mut position) = (Judge::open(view, row)?, row.position.clone());
+        judge.scan_waiting(view, &mut visit_all)?;
+        while judge.scan(view, &mut position, u64::MAX, &mut visit_all)? {}
+        Ok(())
     }
 }

@@ -2,11 +2,15 @@
 
 mod batches;
 mod cleanup;
+mod decision;
 mod definition;
 mod drain;
 mod files;
 mod judge;
+mod narrowing;
+mod notes;
 mod offers;
+mod parts;
 mod plan;
 mod stored;
 mod sweep;
@@ -20,7 +24,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, watch};
 
 pub use batches::Fate;
-pub use stored::{Members, StreamRow};
+pub use stored::StreamRow;
 pub use tally::Tally;
 
 use crate::cache::{Cache, Txn};

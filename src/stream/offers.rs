@@ -1,12 +1,13 @@
 //! Hands out batches: first any whose lease has lapsed, then new ones.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::judge::Hold;
+use super::decision::Hold;
 use super::plan::Plan;
 use super::{Stream, StreamRow};
 use crate::cache::{LocationState, Txn};
@@ -66,7 +67,12 @@ impl Stream {
         self.rebind().await?;
         loop {
             let (turn, row, now) = (self.quiet_turn().await, self.row()?, self.cache.clock().now());
-            if let Some((&id, _)) = row.in_flight.iter().find(|(_, flight)| flight.expires_at <= now) {
+            if let Some((&id, lapsed)) = row.in_flight.iter().find(|(_, flight)| flight.expires_at <= now) {
+                if lapsed.divided {
+                    self.revision.fetch_add(1, Relaxed);
+                    self.update_in(turn, move |txn, row| row.settle(txn, id, BTreeMap::new())).await?;
+                    continue;
+                }
                 let leasing = self.update_in(turn, move |txn, row| {
                     let flight = row.in_flight.entry(id).or_default();
                     (flight.lease, flight.expires_at) = (random_secret(), txn.now + row.options.lease_duration.0);

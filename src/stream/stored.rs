@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::decision::Why;
 use crate::cache::{BlockReader, Feed, LocationId, Table, Txn, View};
 use crate::model::codec::*;
 use crate::model::cursor::Position;
-use crate::model::record::Record;
-use crate::model::wire::{File, FileState, StreamCounts, StreamOptions};
-use crate::model::{Error, Result, Time};
+use crate::model::filter::{Filter, Glob};
+use crate::model::record::{Delivered, Record, Trail};
+use crate::model::wire::{File, FileState, Replaced, StreamCounts, StreamOptions};
+use crate::model::{Error, Result, Time, members};
 
 const STREAMS: &str = "streams";
-pub(super) const OWN_TABLES: [&str; 4] = ["records", "batches", "members", "waiting"];
+pub(super) const OWN_TABLES: [&str; 5] = ["records", "trails", "batches", "members", "waiting"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StreamRow {
@@ -60,6 +62,11 @@ impl Binding {
     pub fn url(&self, identity: &str) -> String {
         self.key(identity).map_or_else(|| identity.to_owned(), |key| [&self.url_base, key].concat())
     }
+
+    pub fn replaced(&self, delivered: &Delivered) -> Replaced {
+        let Delivered { identity, version, discovered_at } = delivered;
+        Replaced { url: self.url(identity), version: version.0.clone(), discovered_at: *discovered_at }
+    }
 }
 
 /// A batch that is not committed.
@@ -71,6 +78,11 @@ pub struct Flight {
     pub files: u64,
     pub bytes: u64,
     pub oldest: Time,
+    /// Parts have been taken from it, and `files` and `bytes` count what is left.
+    #[serde(default)]
+    pub divided: bool,
+    #[serde(default)]
+    pub part_of: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,6 +111,28 @@ impl StreamRow {
         view.table(STREAMS)?.all_json()
     }
 
+    pub(super) fn filter(&self) -> Result<Filter> {
+        Ok(Filter {
+            glob: self.options.glob.as_deref().map(Glob::new).transpose()?,
+            skips_hidden: !self.options.include_hidden,
+            modified_after: self.options.modified_after,
+            modified_before: self.options.modified_before,
+        })
+    }
+
+    /// Why the stream does not want a file under its path, whatever its records say.
+    pub(super) fn leaves_out(&self, filter: &Filter, key: &str, modified_at: Time) -> Option<Why> {
+        if self.wait_for.as_deref().is_some_and(|marker| key.rsplit('/').next() == Some(marker)) {
+            return Some(Why::Marker);
+        }
+        filter.excludes(&key[self.binding.prefix.len()..], modified_at).map(Why::Excluded)
+    }
+
+    pub(super) fn covers(&self, filter: &Filter, identity: &str, modified_at: Time) -> bool {
+        let key = self.binding.key(identity).filter(|key| key.starts_with(&self.binding.prefix));
+        key.is_some_and(|key| self.leaves_out(filter, key, modified_at).is_none())
+    }
+
     pub(super) fn store(&self, txn: &Txn) -> Result<()> {
         txn.table(STREAMS)?.put_json(self.name.as_bytes(), self)
     }
@@ -125,7 +159,7 @@ impl StreamRow {
     pub fn members(&self, view: &impl View, batch: u64) -> Result<Vec<File>> {
         let url_base = self.header(view, batch)?.binding.url_base;
         self.table(view, "members")?
-            .decode(&batch.to_be_bytes(), |bytes| Members::decode(bytes, &url_base))?
+            .decode(&batch.to_be_bytes(), |bytes| members::decode(bytes, &url_base))?
             .ok_or_else(damaged)
     }
 
@@ -153,9 +187,14 @@ impl StreamRow {
     }
 }
 
+pub(super) fn trail_key(location: LocationId, file_id: u64) -> Vec<u8> {
+    [&file_id.to_be_bytes()[..], &location.to_be_bytes()].concat()
+}
+
 /// Reads records. A commit writes only its batch's header, so a record that says `leased` may be committed by now.
 pub(super) struct Records<'a> {
     pub blocks: BlockReader<'a>,
+    pub trails: Table<'a>,
     commits: Commits<'a>,
 }
 
@@ -182,7 +221,15 @@ impl Commits<'_> {
 impl<'a> Records<'a> {
     pub fn open(view: &'a impl View, row: &StreamRow) -> Result<Self> {
         let commits = Commits { headers: row.table(view, "batches")?, known: BTreeMap::new() };
-        Ok(Records { blocks: BlockReader::new(row.table(view, "records")?), commits })
+        Ok(Records {
+            blocks: BlockReader::new(row.table(view, "records")?),
+            trails: row.table(view, "trails")?,
+            commits,
+        })
+    }
+
+    pub fn trail(&self, location: LocationId, file_id: u64) -> Result<Option<Trail>> {
+        self.trails.value(&trail_key(location, file_id))
     }
 
     pub fn get(&mut self, identity: &str) -> Result<Option<Record>> {
@@ -208,44 +255,5 @@ impl<'a> Records<'a> {
             Ok(visit(identity, record, outdated)? && seen < RECORDS_PER_SLICE)
         })?;
         Ok((!complete).then_some(last))
-    }
-}
-
-/// The stored form of a batch's files.
-pub struct Members;
-
-impl Members {
-    pub(super) fn encode(files: &[File]) -> Vec<u8> {
-        let (mut out, mut previous) = (Vec::with_capacity(64 * files.len()), "");
-        for file in files {
-            put_key_after(previous.as_bytes(), file.key.as_bytes(), &mut out);
-            file.size.put(&mut out);
-            put_version(&file.version, &mut out);
-            file.discovered_at.put(&mut out);
-            put_time_near(file.discovered_at, file.modified_at, &mut out);
-            file.replaces.put(&mut out);
-            previous = &file.key;
-        }
-        out
-    }
-
-    pub fn decode(mut input: &[u8], url_base: &str) -> Result<Vec<File>> {
-        let (mut files, mut key, input) = (Vec::new(), Vec::new(), &mut input);
-        while !input.is_empty() {
-            take_key_after(&mut key, input)?;
-            let (key, size, version, discovered_at) =
-                (text(&key)?.to_owned(), u64::take(input)?, take_version(input)?, Time::take(input)?);
-            let (modified_at, replaces) = (take_time_near(discovered_at, input)?, bool::take(input)?);
-            files.push(File {
-                url: [url_base, &key].concat(),
-                key,
-                size,
-                version,
-                modified_at,
-                discovered_at,
-                replaces,
-            });
-        }
-        Ok(files)
     }
 }

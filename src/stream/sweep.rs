@@ -1,10 +1,16 @@
 //! Forgets what retention no longer covers: old batches, and the records of files that are gone.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Stream;
+use super::judge::Judge;
 use super::stored::{BatchHeader, Records, StreamRow};
 use crate::cache::{Inventory, Table, View};
+use crate::model::codec::Codec;
+use crate::model::entry::Entry;
+use crate::model::record::Trail;
 use crate::model::wire::FileState;
 use crate::model::{Code, Result, Time};
 
@@ -31,25 +37,27 @@ impl Stream {
     pub async fn sweep(&self) -> Result<()> {
         let (cutoff, row) = (self.cache.clock().now() - self.sites().config.retention.0, self.row()?);
         let id = row.id.clone();
-        let expired = self.cache.read(move |view| row.last_expired_batch(view, cutoff)).await?;
+        let surveying =
+            self.cache.scan(move |view| Ok((row.last_expired_batch(view, cutoff)?, row.renamed_files_ahead(view)?)));
+        let (expired, renamed) = surveying.await?;
+        let renamed = Arc::new(renamed);
+        self.sweep_trails(cutoff, renamed.clone()).await?;
         let mut after: Option<String> = None;
         loop {
             let (turn, row) = (self.turn().await, self.row()?);
             if row.id != id {
                 return Ok(());
             }
+            let renamed = renamed.clone();
             let searching = self.cache.scan(move |view| {
                 let (mut inventory, mut changed, mut parked) =
                     (Inventory::open(view, row.binding.location)?, Vec::new(), 0);
                 let rest = Records::open(view, &row)?.slice("", after.as_deref(), |identity, record, outdated| {
                     let last_news = record.archive.as_ref().map_or(record.settled_at, |archive| archive.done_at);
                     let old = record.location == row.binding.location && last_news.is_some_and(|time| time < cutoff);
-                    let key = row.binding.key(identity).filter(|_| old);
-                    if key
-                        .map(|key| inventory.get(key))
-                        .transpose()?
-                        .is_some_and(|entry| entry.is_none_or(|entry| entry.is_tombstone()))
-                    {
+                    let key = row.binding.key(identity).filter(|_| old && !renamed.contains(&record.file_id));
+                    let entry = key.map(|key| inventory.get(key)).transpose()?;
+                    if entry.is_some_and(|entry| entry.as_ref().is_none_or(is_gone_for_good)) {
                         parked += u64::from(record.state == FileState::Parked);
                         changed.push((identity.to_owned(), None));
                     } else if outdated && record.batch <= expired {
@@ -78,9 +86,72 @@ impl Stream {
             after = rest;
         }
     }
+
+    /// Forgets the old trails that lead to no record, unless the stream has yet to meet their file under a new name.
+    async fn sweep_trails(&self, cutoff: Time, renamed: Arc<HashSet<u64>>) -> Result<()> {
+        let mut from = Some(Vec::new());
+        while let Some(start) = from.take() {
+            let (turn, row, renamed) = (self.turn().await, self.row()?, renamed.clone());
+            let stale;
+            (stale, from) = self.cache.read(move |view| row.stale_trails(view, &start, cutoff, &renamed)).await?;
+            if !stale.is_empty() {
+                let forgetting = self.update_in(turn, move |txn, row| {
+                    let mut trails = row.table(txn, "trails")?;
+                    stale.iter().try_for_each(|key| trails.remove(key))
+                });
+                forgetting.await?;
+            }
+        }
+        Ok(())
+    }
 }
 
+/// A file that has departed may be shown again, or be announced under its new name, and must then be known.
+fn is_gone_for_good(entry: &Entry) -> bool {
+    entry.is_tombstone() && entry.departed.is_none()
+}
+
+type TrailKey = Vec<u8>;
+
 impl StreamRow {
+    /// The renamed files that the stream has not decided on yet.
+    fn renamed_files_ahead(&self, view: &impl View) -> Result<HashSet<u64>> {
+        let mut ids = HashSet::new();
+        Judge::scan_backlog(view, self, |finding| {
+            if let Some(former) = finding.former {
+                ids.insert(former.record.file_id);
+            }
+        })?;
+        Ok(ids)
+    }
+
+    /// One slice of the trails to forget, and where the next slice begins.
+    fn stale_trails(
+        &self,
+        view: &impl View,
+        start: &[u8],
+        cutoff: Time,
+        renamed: &HashSet<u64>,
+    ) -> Result<(Vec<TrailKey>, Option<TrailKey>)> {
+        let (mut records, mut stale, mut rest, mut seen) = (Records::open(view, self)?, Vec::new(), None, 0);
+        self.table(view, "trails")?.scan(start, |key, trail| {
+            if seen == RECORDS_PER_COMMIT {
+                rest = Some(key.to_vec());
+                return Ok(false);
+            }
+            seen += 1;
+            let (file_id, trail) = (Table::number(key)?, Trail::from_bytes(trail)?);
+            if trail.noted_at < cutoff
+                && !renamed.contains(&file_id)
+                && records.get(&trail.identity)?.is_none_or(|record| record.file_id != file_id)
+            {
+                stale.push(key.to_vec());
+            }
+            Ok(true)
+        })?;
+        Ok((stale, rest))
+    }
+
     fn last_expired_batch(&self, view: &impl View, cutoff: Time) -> Result<u64> {
         let mut last = 0;
         self.table(view, "batches")?.scan(&[], |id, header| {

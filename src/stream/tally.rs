@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
-use super::judge::{Decision, Finding, Hold, Judge, Why};
+use super::decision::{Decision, Hold, Why};
+use super::judge::{Finding, Judge};
 use super::stored::StreamRow;
 use crate::cache::View;
 use crate::model::cursor::Position;
@@ -25,6 +26,8 @@ pub struct Tally {
     pub held_for_marker: bool,
     /// A marker has landed since held files were met, so the count must start again.
     pub stale: bool,
+    /// The keys whose records must change although they are not to be offered. Whoever notes them takes them.
+    pub to_note: Vec<String>,
     position: Option<Position>,
     counted: HashSet<u64>,
     hasher: RandomState,
@@ -47,6 +50,9 @@ impl Tally {
     }
 
     fn count(&mut self, finding: Finding, most: u64, fresh: bool) -> bool {
+        if finding.needs_note() && self.to_note.len() < MAX_REMEMBERED {
+            self.to_note.push(finding.key.to_owned());
+        }
         match (finding.decision, finding.file) {
             (Decision::Take { .. }, _) if self.files >= most => return false,
             (Decision::Take { .. }, Some(file)) => {

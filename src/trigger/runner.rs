@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::timer::{self, Awaited};
 use super::{Outlook, Trigger, TriggerRow};
 use crate::ingest::Backoff;
-use crate::model::wire::{HealthStatus, TriggerState};
+use crate::model::wire::{HealthStatus, MAX_PAGE, TriggerState};
 use crate::model::{Result, Time};
 use crate::stream::{StreamRow, Tally};
 
@@ -101,6 +101,10 @@ impl Trigger {
             Ok(tally)
         });
         watching.tally = counting.await?;
+        // A trigger plans only for a run, and an overwrite must be parked even if no run ever comes.
+        for keys in std::mem::take(&mut watching.tally.to_note).chunks(MAX_PAGE).map(<[_]>::to_vec) {
+            self.stream.update(move |txn, stream| stream.note(txn, &keys)).await?;
+        }
         if watching.tally.held > 0 {
             watching.recheck_at.get_or_insert(now + SHORTEST_RECHECK.max(started.elapsed() * RECHECK_FACTOR));
         }

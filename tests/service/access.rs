@@ -60,6 +60,7 @@ async fn every_route_is_tried_with_every_role() {
             "{name}" if route.contains("triggers") => (String::new(), json!({"path": mine, "job": "j"})),
             "{name}" => (String::new(), json!({"path": mine})),
             "commit" | "renew" | "release" => (String::new(), json!({"batch": 1, "lease": "x"})),
+            "part" => (String::new(), json!({"batch": 1, "lease": "x", "urls": []})),
             "import" => (String::new(), json!({"urls": []})),
             "purge" => (String::new(), json!({"url": "s3://gone"})),
             "complete" => (String::new(), json!({"status": "failed"})),

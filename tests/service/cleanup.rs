@@ -45,7 +45,8 @@ async fn only_the_processed_version_is_moved_on_every_cloud() {
             .report(&batch, CommitRequest { failed: named(&batch, "in/new/parked"), ..Default::default() })
             .await
             .unwrap();
-        land(&cloud, &["in/new/rewritten", "in/new/unprocessed"]).await;
+        cloud.put("in/new/rewritten", "other bytes");
+        land(&cloud, &["in/new/unprocessed"]).await;
         cloud.plant("in/new/unnoticed", "rewritten, and the notice is lost");
         let mut archive = Feed::now(&service, &cloud.url("in/done")).await;
 

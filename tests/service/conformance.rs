@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use filetide::config::{Config, Surroundings};
-use filetide::model::notice::Action;
-use filetide::provider::{Connection, Outcome, Store, connect};
+use filetide::model::notice::{Action, Watched};
+use filetide::provider::{Connection, Outcome, Store, Wanted, connect};
 use futures::TryStreamExt;
 use tempfile::TempDir;
 
@@ -106,14 +106,14 @@ async fn store_suite(kind: Option<Kind>) {
     for (key, (version, size)) in &rows {
         let (probed, target) = (store.probe(key).await.unwrap().unwrap(), key.replacen("in/", "out/", 1));
         assert_eq!((&probed.version, probed.size, *size), (version, 4, 4), "{key:?}");
-        assert_eq!(store.delete(key, "1").await.unwrap(), Outcome::Changed, "{key:?}");
-        assert_eq!(store.copy(key, "1", &target).await.unwrap(), Outcome::Changed, "{key:?}");
-        assert_eq!(store.copy(key, version, "in2/empty").await.unwrap(), Outcome::Taken, "{key:?}");
+        assert_eq!(store.delete(key, &Wanted::version("1")).await.unwrap(), Outcome::Changed, "{key:?}");
+        assert_eq!(store.copy(key, &Wanted::version("1"), &target).await.unwrap(), Outcome::Changed, "{key:?}");
+        assert_eq!(store.copy(key, &Wanted::version(version), "in2/empty").await.unwrap(), Outcome::Taken, "{key:?}");
         for _repeated in 0..2 {
-            assert_eq!(store.copy(key, version, &target).await.unwrap(), Outcome::Done, "{key:?}");
+            assert_eq!(store.copy(key, &Wanted::version(version), &target).await.unwrap(), Outcome::Done, "{key:?}");
         }
-        assert!(matches!(store.delete(key, version).await.unwrap(), Outcome::Done | Outcome::Gone));
-        assert_eq!(store.delete(key, version).await.unwrap(), Outcome::Gone, "{key:?}");
+        assert!(matches!(store.delete(key, &Wanted::version(version)).await.unwrap(), Outcome::Done | Outcome::Gone));
+        assert_eq!(store.delete(key, &Wanted::version(version)).await.unwrap(), Outcome::Gone, "{key:?}");
     }
     assert!(listed(store, "in/", None).await.is_empty());
     assert_eq!(listed(store, "out/", None).await.len(), keys.len());
@@ -138,9 +138,12 @@ async fn queue_suite(kind: Option<Kind>) {
         let delivery = queue.receive(true).await.unwrap();
         assert!(delivery.messages.len() <= queue.capacity().batch);
         for notice in delivery.messages.into_iter().flat_map(Result::unwrap) {
-            if let Action::Written(write) = notice.action {
-                written.insert(notice.key, (write.version.unwrap(), write.size.unwrap()));
-            }
+            let file = match notice.action {
+                Action::Written(write) => (write.version.unwrap(), write.size.unwrap()),
+                Action::Watched(Watched { sighting: Some(seen), .. }) => (seen.version, seen.size),
+                _ => continue,
+            };
+            written.insert(notice.key, file);
         }
         futures::future::OptionFuture::from(delivery.acknowledge).await.transpose().unwrap();
         written.len() == keys.len() && written.values().all(|(_, size)| *size == 4)

@@ -1,6 +1,6 @@
 //! `filetide load`
 
-use filetide::wire::{FileState, StreamOptions};
+use filetide::wire::{FileState, StreamOptions, StreamStatus};
 
 use crate::cloud::{Cloud, Kind};
 use crate::harness::*;
@@ -121,4 +121,34 @@ async fn available_now_waits_for_files_that_are_still_settling() {
     let service = service.started().await;
     service.printed(&load(&[], SINK)).await;
     assert_eq!(sunk(&service), ["fresh"]);
+}
+
+#[tokio::test]
+async fn a_command_that_skips_the_batch_ids_that_it_knows_loses_nothing_while_narrowing() {
+    let known_ids = r#"grep -qx "$FILETIDE_BATCH" known && exit 0; SINK; echo "$FILETIDE_BATCH" >> known"#;
+    let highest_id =
+        r#"[ "$FILETIDE_BATCH" -le "$(cat last || echo 0)" ] && exit 0; SINK; echo "$FILETIDE_BATCH" > last"#;
+    for recipe in [known_ids, highest_id] {
+        let (service, worker) = start(&["a", "bad", "bad-too", "d", "e", "f", "g", "h"]).await;
+        service.printed(&load(&[], &recipe.replace("SINK", SINK))).await;
+        assert_eq!(sunk(&service), ["a", "d", "e", "f", "g", "h"]);
+        let StreamStatus { counts, in_flight, .. } = worker.status().await;
+        assert_eq!((counts.committed, counts.parked, in_flight.len()), (6, 2, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_loader_that_dies_while_narrowing_repeats_only_a_part_under_its_own_id() {
+    for dies_in_run in ["1", "2"] {
+        let (service, _) = start(&["a", "bad", "c", "d", "e"]).await;
+        let script = format!(
+            r#"grep -qx "$FILETIDE_BATCH" known && exit 0; {SINK}; echo "$FILETIDE_BATCH" >> known
+               [ "$(wc -l < known)" != {dies_in_run} ] || kill -9 $PPID"#
+        );
+        assert!(!service.run(&load(&["--lease-duration", "1s"], &script)).await.status.success());
+        // The batch would now load whole.
+        let lenient = script.replace("exit 3", "");
+        service.printed(&load(&["--lease-duration", "5m"], &lenient.replace("kill -9 $PPID", "true"))).await;
+        assert_eq!(sunk(&service), ["a", "bad", "c", "d", "e"]);
+    }
 }

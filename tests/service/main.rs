@@ -23,3 +23,5 @@ mod simulation;
 mod stored;
 mod streams;
 mod triggers;
+mod versions;
+mod writers;

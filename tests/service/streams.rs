@@ -125,12 +125,13 @@ async fn a_backfill_during_the_first_listing_gets_each_file_once() {
 #[tokio::test]
 async fn overwrites_and_hidden_files_are_counted_and_explained() {
     let (cloud, service, options) = start(&["in/old"]).await;
+    let passes_over = StreamOptions { allow_overwrites: Overwrites::PassOver, ..options.clone() };
     let plain =
-        Worker::new(&service, "plain", StreamOptions { include_existing_files: Some(false), ..options.clone() }).await;
+        Worker::new(&service, "plain", StreamOptions { include_existing_files: Some(false), ..passes_over }).await;
     let every = Worker::new(
         &service,
         "every",
-        StreamOptions { allow_overwrites: true, glob: Some("*.csv".into()), ..options.clone() },
+        StreamOptions { allow_overwrites: Overwrites::Replace, glob: Some("*.csv".into()), ..options.clone() },
     )
     .await;
     land(&cloud, &["in/config.csv", "in/_SUCCESS"]).await;
@@ -311,7 +312,7 @@ async fn an_upload_that_ends_after_a_later_file_was_committed_is_found_by_a_list
 #[tokio::test]
 async fn the_same_bytes_uploaded_again_are_not_offered_and_that_is_explained() {
     let (cloud, service, options) = start(&[]).await;
-    let worker = Worker::new(&service, "s", StreamOptions { allow_overwrites: true, ..options }).await;
+    let worker = Worker::new(&service, "s", StreamOptions { allow_overwrites: Overwrites::Replace, ..options }).await;
     let object = cloud.put("in/a", "data");
     worker.commit(&worker.lease().await).await;
     let sequencers = [object.generation, cloud.next_generation()].map(|number| format!("{number:018X}"));

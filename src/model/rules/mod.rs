@@ -2,16 +2,24 @@
 //!
 //! Whatever order the evidence comes in, the entry ends in the store's true state. Evidence that cannot be ordered
 //! is not guessed at: it leaves a doubt, which a probe of the store decides.
+//!
+//! `notices` and `sightings` take a bucket's evidence, and `folders` a disk's. Each decides when a write is finished
+//! and what [`Relation`] it has to the file before it, and `writes` then announces it.
 
+mod folders;
 mod notices;
+mod renames;
 mod sightings;
 #[cfg(test)]
 mod tests;
+mod writes;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::Time;
-use super::entry::{Announced, Audience, Change, Claim, Entry, Fingerprint, Removal};
+use super::change::{Audience, Change};
+use super::entry::{Announced, Claim, Entry, Incoming};
 use super::notice::{Action, Order, Sighting};
 use super::wire::{FoundBy, Kind};
 
@@ -27,6 +35,17 @@ pub enum Evidence {
         sighting: Option<Sighting>,
         asked: u64,
         source: Source,
+    },
+    /// The file of this key was renamed, at `time` if that is known. A `MovedIn` follows in the same commit, and
+    /// other evidence says what became of this key.
+    MovedOut {
+        key: String,
+        time: Option<Time>,
+    },
+    /// The file of the key `from` was renamed to this one. Other evidence says what this key now holds.
+    MovedIn {
+        from: String,
+        order: Order,
     },
     /// Something suggests that the entry is out of date.
     Suspect,
@@ -76,45 +95,50 @@ pub struct Rules {
     pub changes: Vec<Change>,
     pub duplicates: u64,
     pub missed: i64,
+    /// The position of the last event that an available-now run may have been waiting for, if this commit has one.
+    pub awaited_through: u64,
+    /// The files between their `MovedOut` and their `MovedIn`, by the key that they left.
+    in_transit: HashMap<String, Vec<Incoming>>,
 }
 
-/// How a version came to be announced.
-#[derive(Clone, Copy)]
-struct Finding {
-    found_by: FoundBy,
-    /// It comes from the notice with the key's highest sequencer.
-    sequenced: bool,
-    /// It certainly replaced the file before it, rather than extending it.
-    replaced: bool,
-    /// The key was certainly absent in between.
-    recreated: bool,
-    unclosed: bool,
-    existing: bool,
-    missed: bool,
-}
-
-impl Finding {
-    fn by(found_by: FoundBy) -> Finding {
-        let (sequenced, replaced, recreated, unclosed, existing, missed) = Default::default();
-        Finding { found_by, sequenced, replaced, recreated, unclosed, existing, missed }
-    }
+/// What a write is to the file that its key held before.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Relation {
+    /// There was none, or it had been deleted or was empty.
+    New,
+    /// Its bytes are still there, and more follow.
+    Growth,
+    Overwrite,
 }
 
 impl Rules {
     pub fn new(policy: Policy, enabled_at: Time, now: Time, tick: u64, head: u64) -> Rules {
-        Rules { policy, enabled_at, now, tick, head, changes: Vec::new(), duplicates: 0, missed: 0 }
+        Rules {
+            policy,
+            enabled_at,
+            now,
+            tick,
+            head,
+            changes: Vec::new(),
+            duplicates: 0,
+            missed: 0,
+            awaited_through: 0,
+            in_transit: HashMap::new(),
+        }
     }
 
     /// An entry that this changes has `touched == self.tick` afterwards.
     pub fn apply(&mut self, entry: &mut Entry, evidence: Evidence) {
         match evidence {
-            Evidence::Notice { action, order: Order::Live, .. } => self.live_notice(entry, action),
-            Evidence::Notice { action, order, time } => self.notice(entry, action, order, time.unwrap_or(self.now)),
-            Evidence::Seen { sighting, asked, source } => self.seen(entry, sighting, asked, source),
-            Evidence::Suspect => {
-                let claim = entry.doubt.take().unwrap_or_default();
-                self.doubt(entry, claim);
+            Evidence::Notice { action, order: Order::Live, .. } => self.watch_notice(entry, action),
+            Evidence::Notice { action, order, time } => {
+                let time = time.unwrap_or_else(|| self.assumed_time(entry, &action));
+                self.notice(entry, action, order, time);
             }
+            Evidence::Seen { sighting, asked, source } => self.seen(entry, sighting, asked, source),
+            Evidence::MovedOut { key, time } => self.moved_out(entry, key, time),
+            Evidence::MovedIn { from, order } => self.moved_in(entry, &from, &order),
+            Evidence::Suspect => self.suspect(entry),
             Evidence::Postponed(until) if entry.probe_at.is_some() => {
                 entry.probe_at = Some(until);
                 self.touch(entry);
@@ -142,115 +166,25 @@ impl Rules {
         self.touch(entry);
     }
 
+    fn suspect(&self, entry: &mut Entry) {
+        let claim = entry.doubt.take().unwrap_or_default();
+        self.doubt(entry, claim);
+    }
+
+    /// Answers the event's position.
     fn log(&mut self, kind: Kind, file: &Announced, found_by: FoundBy, audience: Audience) -> u64 {
-        let (size, version, modified_at) = (file.size, file.version.clone(), file.modified_at);
-        let replaces = kind == Kind::Created && file.replaces;
-        self.changes.push(Change { kind, found_by, audience, replaces, size, version, modified_at });
+        let deleted = kind == Kind::Deleted;
+        self.changes.push(Change {
+            kind,
+            found_by,
+            audience,
+            size: file.size,
+            version: file.version.clone(),
+            modified_at: file.modified_at,
+            discovered_at: if deleted { self.now } else { file.discovered_at },
+            replaced: if deleted { None } else { file.replaced.clone() },
+        });
         self.head += 1;
         self.head
-    }
-
-    /// Makes `seen` the key's file, and logs it as an arrival or a rewrite.
-    fn announce(&mut self, entry: &mut Entry, seen: Sighting, finding: Finding) {
-        let (old, open) = (entry.file.take(), entry.open.take());
-        let own_copy = entry.expected_copy.take() == Some(seen.size) && old.is_none();
-        let recreated = finding.recreated | std::mem::take(&mut entry.condemned);
-        let replaced = finding.replaced || recreated || open.is_some_and(|open| open.anew);
-        let grew = !replaced && old.as_ref().is_some_and(|old| continues(old, &seen));
-        let mut file = Announced {
-            version: seen.version,
-            size: seen.size,
-            modified_at: seen.modified_at,
-            discovered_at: self.now,
-            found_by: finding.found_by,
-            arrival: 0,
-            written: 0,
-            arrived_as: None,
-            existing: finding.existing,
-            promoted: None,
-            replaces: grew,
-            missed: finding.missed && !own_copy,
-            unclosed: finding.unclosed,
-            origin: seen.origin.as_deref().filter(|_| finding.unclosed).map(Fingerprint::of),
-            tag: seen.tag,
-            previous_tag: old.as_ref().and_then(|old| old.tag),
-            arrival_floor: entry.newest.clone(),
-            arrival_time: (!finding.sequenced).then_some(seen.written_at),
-        };
-        self.missed += i64::from(file.missed);
-        let rewritten = old.filter(|old| {
-            let deleted = entry.removal.as_ref().is_some_and(|removal| ended(removal, old.tag, entry, &file, true));
-            !(recreated || deleted || grew || old.size == 0 && file.size > 0)
-        });
-        if let Some(old) = rewritten {
-            let Announced { arrival, arrived_as, existing, promoted, replaces, arrival_floor, arrival_time, .. } = old;
-            file = Announced { arrival, arrived_as, existing, promoted, replaces, arrival_floor, arrival_time, ..file };
-            file.written = self.log(Kind::Modified, &file, finding.found_by, Audience::All);
-        } else if !own_copy {
-            let audience = if file.existing { Audience::TakesExisting } else { Audience::All };
-            file.arrival = self.log(Kind::Created, &file, finding.found_by, audience);
-            file.written = file.arrival;
-            entry.removal = None;
-        }
-        entry.file = Some(file);
-        entry.doubt = None;
-        entry.probe_at = None;
-        self.touch(entry);
-    }
-
-    /// Announces the current version as an arrival, if the delete that the entry holds is now known to precede it.
-    fn arrive_late(&mut self, entry: &mut Entry, seen_since: bool) {
-        let (Some(removal), Some(file)) = (&entry.removal, &entry.file) else { return };
-        // While the key is in doubt or open, its highest sequencer is not the announced version's.
-        if entry.doubt.is_some() || entry.open.is_some() || !ended(removal, file.previous_tag, entry, file, seen_since)
-        {
-            return;
-        }
-        let sequenced = !entry.sighted && entry.newest.is_some();
-        let mut file = Announced {
-            existing: false,
-            promoted: None,
-            replaces: false,
-            discovered_at: self.now,
-            arrival_floor: entry.newest.clone(),
-            arrival_time: (!sequenced).then_some(file.modified_at.max(removal.time + Duration::from_millis(1))),
-            ..file.clone()
-        };
-        let position = self.log(Kind::Created, &file, FoundBy::Notification, Audience::All);
-        // A stream that took this content as a rewrite must not get it again, so it keeps its first position.
-        if file.written <= file.arrival {
-            file.written = position;
-        }
-        (file.arrival, file.arrived_as) = (position, Some(file.written));
-        entry.file = Some(file);
-        entry.removal = None;
-        self.touch(entry);
-    }
-
-    fn remove(&mut self, entry: &mut Entry, found_by: FoundBy) {
-        if let Some(file) = entry.file.take() {
-            self.log(Kind::Deleted, &file, found_by, Audience::All);
-        }
-        let Entry { newest, sighted, expected_copy, .. } = std::mem::take(entry);
-        *entry = Entry { newest, sighted, expected_copy, ..Entry::default() };
-        self.touch(entry);
-    }
-}
-
-/// Whether `seen` is an unclosed file that has grown, and not a new file under its name.
-fn continues(old: &Announced, seen: &Sighting) -> bool {
-    let same_origin = old.origin.zip(seen.origin.as_deref()).is_none_or(|(old, origin)| old.starts(origin));
-    old.unclosed && seen.size > old.size && same_origin
-}
-
-/// Whether `removal`, known to follow the last arrival, left the key absent before `current` was written.
-/// `replaced_tag` is the version that `current` took the place of.
-fn ended(removal: &Removal, replaced_tag: Option<u32>, entry: &Entry, current: &Announced, seen_since: bool) -> bool {
-    let order = removal.sequencer.as_ref().zip(entry.newest.as_ref()).filter(|_| !entry.sighted);
-    let precedes = order.map(|(removal, current)| removal < current);
-    match removal.tag {
-        None => seen_since || precedes == Some(true),
-        // Deleting a version that had already been overwritten ends nothing.
-        Some(_) => removal.tag == replaced_tag && precedes.unwrap_or(removal.time <= current.modified_at),
     }
 }

@@ -1,8 +1,10 @@
-//! What a notice does to an entry.
+//! What a bucket's notice does to an entry.
 
 use std::cmp::Ordering;
 
-use super::{Finding, Rules};
+use super::sightings::{Writer, relation_in_bucket};
+use super::writes::{Absence, Finding, forbid_return};
+use super::{Relation, Rules};
 use crate::model::Time;
 use crate::model::entry::{Announced, Claim, Entry, Open, Removal, Says};
 use crate::model::notice::{Action, Order, Sighting, Write};
@@ -40,6 +42,7 @@ impl Rules {
         // Deleting one version can uncover another, whatever its sequencer says.
         let names_version = matches!(action, Action::Removed { tag: Some(_) });
         if !names_version && (rank == Some(Ordering::Less) || rank == Some(Ordering::Equal) && agrees) {
+            self.note_late_replacement(entry, &action, time);
             let head = self.head;
             self.arrive_late(entry, false);
             self.duplicates += u64::from(self.head == head);
@@ -53,6 +56,9 @@ impl Rules {
         if later {
             entry.newest = sequencer;
         }
+        if matches!(action, Action::Removed { .. }) {
+            forbid_return(entry);
+        }
         self.touch(entry);
         match action {
             Action::Written(write) => self.written(entry, write, standing, agrees),
@@ -65,7 +71,7 @@ impl Rules {
             // Without a sequencer the store is always asked: MinIO sends this notice for a delete marker's removal too.
             Action::Removed { tag: None } if standing.newest && decisive => {
                 entry.sighted = false;
-                self.remove(entry, FoundBy::Notification);
+                self.remove(entry, FoundBy::Notification, Absence::Deleted);
             }
             Action::Removed { tag: None } if standing.newest && agrees && entry.doubt.is_none() => self.duplicates += 1,
             Action::Removed { tag: None } => self.doubt(entry, standing.claims(Says::Removed, None)),
@@ -76,12 +82,23 @@ impl Rules {
         }
     }
 
+    /// For a notice without a time. A delete of the version that readers know is placed as early as it can have been,
+    /// so that the next version arrives, and is not taken for the same file written again.
+    pub(super) fn assumed_time(&self, entry: &Entry, action: &Action) -> Time {
+        match (action, &entry.file) {
+            (Action::Removed { tag: tag @ Some(_) }, Some(file)) if *tag == file.tag || file.restamped => {
+                file.modified_at.max(file.arrival_time.unwrap_or_default())
+            }
+            _ => self.now,
+        }
+    }
+
     fn written(&mut self, entry: &mut Entry, write: Write, standing: Standing, agrees: bool) {
         let says = if write.may_extend { Says::Closed } else { Says::Replaced };
         if agrees && entry.doubt.is_none() && !write.unreliable && !(standing.decisive && entry.condemned) {
             return self.confirm(entry, write, standing);
         }
-        let replaced = !write.may_extend;
+        let writer = if write.may_extend { Writer::Closed } else { Writer::Replaced };
         let seen = match described(write, standing.time) {
             Ok(seen) if standing.decisive => seen,
             Ok(seen) => return self.doubt(entry, standing.claims(says, Some(seen.version))),
@@ -90,16 +107,41 @@ impl Rules {
         if entry.file.as_ref().is_some_and(|file| file.version == seen.version) && !entry.condemned {
             return self.close_unchanged(entry);
         }
-        let listed_later =
-            entry.open.as_ref().is_some_and(|open| !open.by_notice && open.version.as_ref() != Some(&seen.version));
+        let listed_later = entry.open.as_ref().is_some_and(|open| !open.by_notice && !open.is_at(&seen.version));
         entry.sighted = !standing.newest;
-        self.announce(
-            entry,
-            seen,
-            Finding { sequenced: standing.newest, replaced, ..Finding::by(FoundBy::Notification) },
-        );
+        let relation = relation_in_bucket(entry, &seen, writer);
+        // Whether it is the first close of a file that was announced without one, which needs no settling.
+        let completes = entry.file.as_ref().is_some_and(|file| file.unclosed);
+        if relation == Relation::Growth && !completes {
+            self.let_growth_settle(entry, seen.version);
+        } else if !self.restamp_if_same_bytes(entry, &seen, relation) {
+            let finding = Finding { sequenced: standing.newest, ..Finding::new(relation, FoundBy::Notification) };
+            self.announce(entry, seen, finding);
+        }
         if listed_later {
             self.doubt(entry, Claim::default());
+        }
+    }
+
+    fn let_growth_settle(&self, entry: &mut Entry, version: String) {
+        let version = Some(version);
+        entry.open =
+            Some(Open { version, since: self.now, by_notice: true, closed: true, extends: true, ..Open::default() });
+        entry.probe_at = Some(self.now + self.policy.settle);
+    }
+
+    /// A write that looks like growth is none if the file was made anew before it, and that notice can come later.
+    fn note_late_replacement(&self, entry: &mut Entry, action: &Action, time: Time) {
+        let (Some(open), Some(file)) = (&mut entry.open, &entry.file) else { return };
+        let replaces = match action {
+            Action::Opened { anew } => *anew,
+            Action::Written(write) => !write.may_extend && write.version.as_ref() != Some(&file.version),
+            Action::Removed { .. } => true,
+            _ => false,
+        };
+        if replaces && time > file.modified_at && !open.anew {
+            open.anew = true;
+            self.suspect(entry);
         }
     }
 
@@ -137,43 +179,10 @@ impl Rules {
         untouched && file.modified_at < self.enabled_at && notice_time >= self.enabled_at
     }
 
-    /// For a source that delivers in order and reports the file as it is now.
-    pub(super) fn live_notice(&mut self, entry: &mut Entry, action: Action) {
-        self.touch(entry);
-        let restamped = matches!(action, Action::Restamped(_));
-        match action {
-            Action::Opened { anew } => self.open(entry, anew),
-            Action::Removed { .. } => self.remove(entry, FoundBy::Notification),
-            Action::Written(write) | Action::Restamped(write) => {
-                let (replaced, recreated) = (!write.may_extend, write.recreated);
-                let Ok(seen) = described(write, self.now) else { return self.doubt(entry, Claim::default()) };
-                match &mut entry.file {
-                    Some(file) if file.version == seen.version => {
-                        if !restamped {
-                            self.duplicates += 1;
-                            self.no_longer_missed(entry);
-                            self.close_unchanged(entry);
-                        }
-                    }
-                    Some(file) if restamped && file.size == seen.size && entry.open.is_none() => {
-                        (file.version, file.modified_at) = (seen.version, seen.modified_at);
-                    }
-                    _ if restamped => self.doubt(entry, Claim::default()),
-                    _ => self.announce(
-                        entry,
-                        seen,
-                        Finding { replaced, recreated, ..Finding::by(FoundBy::Notification) },
-                    ),
-                }
-            }
-            _ => self.doubt(entry, Claim::default()),
-        }
-    }
-
     fn open(&self, entry: &mut Entry, anew: bool) {
-        let anew = anew || entry.open.as_ref().is_some_and(|open| open.anew);
-        entry.open =
-            Some(Open { version: None, since: self.now, by_notice: true, anew, existing: false, missed: false });
+        let earlier = entry.open.take().unwrap_or_default();
+        let anew = anew || earlier.anew;
+        entry.open = Some(Open { since: self.now, by_notice: true, anew, extends: earlier.extends, ..Open::default() });
         if entry.doubt.is_none() {
             entry.probe_at = (!self.policy.waits_for_close).then(|| self.now + self.policy.settle);
         }
@@ -182,11 +191,11 @@ impl Rules {
     fn close_unchanged(&self, entry: &mut Entry) {
         (entry.open, entry.doubt, entry.probe_at) = (None, None, None);
         if let Some(file) = &mut entry.file {
-            (file.unclosed, file.origin) = (false, None);
+            file.unclosed = false;
         }
     }
 
-    fn no_longer_missed(&mut self, entry: &mut Entry) {
+    pub(super) fn no_longer_missed(&mut self, entry: &mut Entry) {
         if let Some(file) = entry.file.as_mut().filter(|file| file.missed) {
             file.missed = false;
             self.missed -= 1;
@@ -202,7 +211,7 @@ impl Rules {
             (Some(false), _) => false,
             (_, Some(arrived)) => removal.time >= arrived,
             (Some(true), None) => true,
-            (None, None) => file.written > file.arrival || removal.time >= file.modified_at,
+            (None, None) => file.was_written_since_arrival() || removal.time >= file.modified_at,
         };
         let concerns_file = removal.tag.is_none() || removal.tag == file.tag || removal.tag == file.previous_tag;
         let outranked = entry.removal.as_ref().is_some_and(|held| held.tag.is_none());
@@ -229,7 +238,7 @@ fn described(write: Write, time: Time) -> Result<Sighting, Option<String>> {
         _ if write.unreliable => Err(None),
         (Some(version), Some(size)) => {
             let seen = Sighting::finished(version, size, write.modified_at.unwrap_or(time));
-            Ok(Sighting { tag: write.tag, origin: write.origin, written_at: time, ..seen })
+            Ok(Sighting { tag: write.tag, checksum: write.checksum, written_at: time, ..seen })
         }
         (version, _) => Err(version),
     }

@@ -6,6 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::model::Time;
 use crate::model::time::Wait;
 
+/// One delivery of a file. Its `url`, `version` and `discovered_at` together name it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct File {
     pub url: String,
@@ -15,9 +16,25 @@ pub struct File {
     pub version: String,
     pub modified_at: Time,
     pub discovered_at: Time,
-    /// An earlier delivery of this file is out of date.
+    /// It supersedes the delivery that `replaced` names.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replaces: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<Box<Replaced>>,
+}
+
+impl File {
+    pub fn replacing(self, replaced: Option<Replaced>) -> File {
+        File { replaces: replaced.is_some(), replaced: replaced.map(Box::new), ..self }
+    }
+}
+
+/// The one earlier delivery that a file supersedes. A sink removes its rows, and no others.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Replaced {
+    pub url: String,
+    pub version: String,
+    pub discovered_at: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -2,11 +2,13 @@
 
 mod events;
 mod locations;
+mod overwrites;
 mod streams;
 mod triggers;
 
 pub use events::*;
 pub use locations::*;
+pub use overwrites::*;
 pub use streams::*;
 pub use triggers::*;
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::File;
+use super::{File, Overwrites};
 use crate::model::time::Wait;
 use crate::model::{Interval, Time};
 
@@ -14,7 +14,7 @@ pub struct StreamOptions {
     pub path: String,
     /// Counts only at creation, where it is true if left out.
     pub include_existing_files: Option<bool>,
-    pub allow_overwrites: bool,
+    pub allow_overwrites: Overwrites,
     pub glob: Option<String>,
     pub include_hidden: bool,
     pub modified_after: Option<Time>,
@@ -32,7 +32,7 @@ impl Default for StreamOptions {
         StreamOptions {
             path: String::new(),
             include_existing_files: None,
-            allow_overwrites: false,
+            allow_overwrites: Overwrites::Park,
             glob: None,
             include_hidden: false,
             modified_after: None,
@@ -121,6 +121,8 @@ pub struct StreamCounts {
     pub parked: u64,
     pub missing: u64,
     pub superseded: u64,
+    #[serde(default)]
+    pub dismissed: u64,
     pub archived: u64,
     pub skipped_overwrites: u64,
     pub skipped_hidden: u64,
@@ -166,7 +168,19 @@ pub struct Batch {
     pub lease_seconds: f64,
     pub attempts: u32,
     pub committed: bool,
+    /// The batch that its files were taken from, if it is a part of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<u64>,
     pub files: Vec<File>,
+}
+
+/// Asks for some files of a leased batch as a batch of their own.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PartRequest {
+    pub batch: u64,
+    pub lease: String,
+    pub urls: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -220,12 +234,14 @@ pub enum FileState {
     /// In a batch that is not committed
     Leased,
     Committed,
-    /// A worker failed on it
+    /// A worker failed on it, or it is an overwrite that nobody has decided on
     Parked,
     /// It vanished before it was read
     Missing,
     /// It was rewritten before it was read
     Superseded,
+    /// It was pending or parked, and was let go
+    Dismissed,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -238,7 +254,7 @@ pub struct StreamFile {
     pub archive_time: Option<Time>,
     pub archive_mode: Option<CleanupMode>,
     pub move_location: Option<String>,
-    /// Why it is parked, or why cleanup failed.
+    /// Why it is parked or was dismissed, or why cleanup failed.
     pub error: Option<String>,
 }
 

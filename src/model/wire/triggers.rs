@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Backlog;
+use super::{Backlog, Overwrites};
 use crate::model::Time;
 
 /// The keys of a `[triggers.*]` table, and the body of `PUT /v1/triggers/{name}`.
@@ -23,7 +23,7 @@ pub struct TriggerOptions {
     /// The name of a marker file that a folder's files wait for.
     pub wait_for: Option<String>,
     #[serde(default)]
-    pub allow_overwrites: bool,
+    pub allow_overwrites: Overwrites,
     pub glob: Option<String>,
     #[serde(default)]
     pub include_hidden: bool,

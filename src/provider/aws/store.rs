@@ -15,7 +15,7 @@ use super::{explain, status};
 use crate::model::Time;
 use crate::model::notice::{Sighting, bare_etag, version_tag};
 use crate::provider::notices::aws::form_decode;
-use crate::provider::{KeyOrder, Outcome, Page, Store, paged};
+use crate::provider::{KeyOrder, Outcome, Page, Store, Wanted, paged};
 
 #[derive(Clone)]
 pub struct S3 {
@@ -94,7 +94,7 @@ impl Store for S3 {
         }))
     }
 
-    async fn delete(&self, key: &str, version: &str) -> Result<Outcome> {
+    async fn delete(&self, key: &str, Wanted { version, .. }: &Wanted) -> Result<Outcome> {
         match self.client.delete_object().bucket(&self.bucket).key(key).if_match(quoted(version)).send().await {
             Ok(_) => Ok(Outcome::Done),
             Err(error) if status(&error) == Some(412) => Ok(Outcome::Changed),
@@ -103,7 +103,7 @@ impl Store for S3 {
         }
     }
 
-    async fn copy(&self, key: &str, version: &str, target: &str) -> Result<Outcome> {
+    async fn copy(&self, key: &str, Wanted { version, .. }: &Wanted, target: &str) -> Result<Outcome> {
         self.copy_object(key, version, target).await
     }
 

@@ -21,8 +21,8 @@ use super::account::Account;
 use super::{code, explain, status, timed};
 use crate::config::LocationConfig;
 use crate::model::Time;
-use crate::model::notice::{Progress, Sighting, bare_etag};
-use crate::provider::{KeyOrder, Outcome, Page, Store, escape, paged};
+use crate::model::notice::{Progress, Sighting, bare_etag, content_tag};
+use crate::provider::{KeyOrder, Outcome, Page, Store, Wanted, escape, paged};
 
 const READER: &str = "Storage Blob Data Reader";
 const CONTRIBUTOR: &str = "Storage Blob Data Contributor";
@@ -50,6 +50,7 @@ struct Blob {
     created: Option<OffsetDateTime>,
     kind: Option<BlobType>,
     copy: Option<CopyStatus>,
+    md5: Option<Vec<u8>>,
     metadata: HashMap<String, String>,
 }
 
@@ -70,10 +71,14 @@ impl Blob {
             _ => Progress::Finished,
         };
         let modified_at = Time(self.modified.map_or(0, |time| time.unix_timestamp() * 1000));
-        let origin = self.created.map(|time| time.unix_timestamp().to_be_bytes().to_vec());
+        let appendable = self.kind == Some(BlobType::AppendBlob);
+        // The MD5 is a property that the last whole upload set. Appends and page writes leave it as it was.
+        let checksum = self.md5.as_ref().filter(|_| self.kind == Some(BlobType::BlockBlob)).map(content_tag);
         (!folder).then(|| Sighting {
             progress,
-            origin,
+            checksum,
+            created_at: self.created.map(|time| Time(time.unix_timestamp() * 1000)),
+            appendable,
             ..Sighting::finished(self.version(), self.size.unwrap_or(0), modified_at)
         })
     }
@@ -128,6 +133,7 @@ impl Container {
                 created: head.creation_time()?,
                 kind: head.blob_type()?,
                 copy: head.copy_status()?,
+                md5: head.content_md5()?.filter(|md5| !md5.is_empty()),
                 metadata: head.metadata()?,
             })),
             Err(error) if status(&error) == Some(404) && code(&error) != "ContainerNotFound" => Ok(None),
@@ -158,6 +164,7 @@ impl Container {
                 created: properties.creation_time,
                 kind: properties.blob_type,
                 copy: properties.copy_status,
+                md5: properties.content_md5.filter(|md5| !md5.is_empty()),
                 metadata: item.metadata.and_then(|metadata| metadata.values).unwrap_or_default(),
             };
             // `start_from` includes the name itself.
@@ -209,7 +216,7 @@ impl Store for Container {
         Ok(self.head(key).await?.and_then(|blob| blob.sighting(shows_unfinished)))
     }
 
-    async fn delete(&self, key: &str, version: &str) -> Result<Outcome> {
+    async fn delete(&self, key: &str, Wanted { version, .. }: &Wanted) -> Result<Outcome> {
         let options = BlobClientDeleteOptions { if_match: etag(version), ..Default::default() };
         match timed(self.blob(key)?.delete(Some(options))).await {
             Ok(_) => Ok(Outcome::Done),
@@ -221,7 +228,7 @@ impl Store for Container {
         }
     }
 
-    async fn copy(&self, key: &str, version: &str, target: &str) -> Result<Outcome> {
+    async fn copy(&self, key: &str, Wanted { version, .. }: &Wanted, target: &str) -> Result<Outcome> {
         if self.head(target).await?.is_none()
             && let Some(outcome) = self.start_copy(key, version, target).await?
         {
@@ -235,7 +242,7 @@ impl Store for Container {
                 }
                 Some(CopyStatus::Pending) => tokio::time::sleep(COPY_POLL).await,
                 Some(CopyStatus::Failed | CopyStatus::Aborted) => {
-                    self.delete(target, &there.version()).await?;
+                    self.delete(target, &Wanted::version(there.version())).await?;
                     bail!("Azure gave up the copy to {target:?}");
                 }
                 _ => return Ok(Outcome::Done),

@@ -12,12 +12,12 @@ use serde::Deserialize;
 
 use super::Api;
 use crate::model::Time;
-use crate::model::notice::{Sighting, version_tag};
+use crate::model::notice::{Sighting, content_tag, version_tag};
 use crate::provider::notices::number;
 use crate::provider::rest::Answer;
-use crate::provider::{KeyOrder, Outcome, Page, Store, escape, paged};
+use crate::provider::{KeyOrder, Outcome, Page, Store, Wanted, escape, paged};
 
-const LISTED_FIELDS: &str = "nextPageToken,items(name,size,generation,timeCreated)";
+const LISTED_FIELDS: &str = "nextPageToken,items(name,size,generation,timeCreated,crc32c)";
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub struct Bucket {
@@ -54,7 +54,7 @@ impl Object {
     fn sighting(&self) -> Sighting {
         let seen =
             Sighting::finished(self.version(), self.size.unwrap_or_default(), self.time_created.unwrap_or_default());
-        Sighting { tag: Some(version_tag(&seen.version)), ..seen }
+        Sighting { tag: Some(version_tag(&seen.version)), checksum: self.crc32c.as_ref().map(content_tag), ..seen }
     }
 
     fn same_content(&self, other: &Object) -> bool {
@@ -115,7 +115,7 @@ impl Store for Bucket {
         Ok(self.object(key).await?.as_ref().map(Object::sighting))
     }
 
-    async fn delete(&self, key: &str, version: &str) -> Result<Outcome> {
+    async fn delete(&self, key: &str, Wanted { version, .. }: &Wanted) -> Result<Outcome> {
         let request = self.object_request(Method::DELETE, key).await?.query(&[("ifGenerationMatch", version)]);
         let answer = Answer::of(request, &self.url(key), "storage.objects.delete").await?;
         match answer.status {
@@ -125,9 +125,9 @@ impl Store for Bucket {
         }
     }
 
-    async fn copy(&self, key: &str, version: &str, target: &str) -> Result<Outcome> {
+    async fn copy(&self, key: &str, Wanted { version, .. }: &Wanted, target: &str) -> Result<Outcome> {
         let Some(source) = self.object(key).await? else { return Ok(Outcome::Gone) };
-        if source.version() != version {
+        if source.version() != *version {
             return Ok(Outcome::Changed);
         }
         if let Some(there) = self.object(target).await? {

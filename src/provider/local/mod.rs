@@ -1,5 +1,6 @@
 //! A folder on this machine.
 
+mod look;
 mod removal;
 mod store;
 mod walk;
@@ -7,9 +8,9 @@ mod watch;
 mod writers;
 
 use std::collections::HashSet;
-use std::fs::{File, Metadata};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,23 +20,18 @@ use parking_lot::Mutex;
 
 use super::{Connection, Queue, RULE_CHECK, Wiring};
 use crate::config::{LocationConfig, QueueSource};
-use crate::model::Time;
-use crate::model::notice::{Progress, Sighting};
 use crate::model::url::StorageUrl;
 use crate::model::wire::Check;
 
-/// How much of a file's start tells growth from a rewrite.
-const ORIGIN_BYTES: u64 = 4096;
-
-/// Where the kernel does not say whether a file is still open, it counts as open for this long after a write.
-const LONGEST_UNSEEN_WRITER: std::time::Duration = std::time::Duration::from_secs(3600);
+/// Every ext file system has this folder at its top, for root alone.
+const LOST_AND_FOUND: &str = "lost+found/";
 
 /// What the watcher and the store both know.
 struct Folder {
     root: PathBuf,
     /// The key of the service's own data folder, if that lies below the root.
     own_data: Option<String>,
-    /// The keys that have been written to and not yet closed, since the watch began.
+    /// The keys that have been created or written to and not yet closed, since the watch began.
     writing: Mutex<HashSet<String>>,
 }
 
@@ -46,12 +42,6 @@ pub fn connect(config: &LocationConfig, data_dir: &Path) -> Connection {
     let queue =
         (config.queue == QueueSource::Watch).then(|| Arc::new(watch::Watch::new(folder.clone())) as Arc<dyn Queue>);
     Connection { store: Arc::new(store::Disk(folder.clone())), queue, wiring: folder }
-}
-
-/// A file changes its version when its size, time or inode does.
-fn version(metadata: &Metadata) -> String {
-    let nanoseconds = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
-    format!("{}-{nanoseconds}-{}", metadata.size(), metadata.ino())
 }
 
 fn is_absent(error: &io::Error) -> bool {
@@ -68,11 +58,6 @@ fn stat(path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
-/// Never blocks, even if the path has become a pipe.
-fn open(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
-}
-
 impl Folder {
     fn path(&self, key: &str) -> PathBuf {
         self.root.join(key)
@@ -80,38 +65,6 @@ impl Folder {
 
     fn is_own_data(&self, key: &str) -> bool {
         self.own_data.as_ref().is_some_and(|own| key.starts_with(own.as_str()))
-    }
-
-    /// Setting a file's time or length is reported as a write too, and no close follows that.
-    fn is_being_written(&self, key: &str, written_at: Time) -> bool {
-        let recent = || Time::from(std::time::SystemTime::now()).since(written_at) < LONGEST_UNSEEN_WRITER;
-        self.writing.lock().contains(key) && writers::has_writer(&self.path(key)).unwrap_or_else(recent)
-    }
-
-    fn sighting(&self, key: &str, metadata: &Metadata) -> Sighting {
-        let time =
-            |seconds: i64, nanoseconds: i64| Time(seconds.saturating_mul(1000).saturating_add(nanoseconds / 1_000_000));
-        let written_at = time(metadata.ctime(), metadata.ctime_nsec());
-        Sighting {
-            written_at,
-            progress: if self.is_being_written(key, written_at) { Progress::Writing } else { Progress::Unknown },
-            ..Sighting::finished(version(metadata), metadata.size(), time(metadata.mtime(), metadata.mtime_nsec()))
-        }
-    }
-
-    /// The inode and the first bytes, which a writer that appends leaves as they are.
-    fn origin(&self, key: &str, size: u64) -> Option<Vec<u8>> {
-        let file = open(&self.path(key)).ok()?;
-        let mut origin = Vec::with_capacity(8 + size.min(ORIGIN_BYTES) as usize);
-        origin.extend(file.metadata().ok()?.ino().to_be_bytes());
-        file.take(size.min(ORIGIN_BYTES)).read_to_end(&mut origin).ok()?;
-        Some(origin)
-    }
-
-    fn look(&self, key: &str) -> io::Result<Option<Sighting>> {
-        let metadata = stat(&self.path(key))?;
-        Ok(metadata
-            .map(|metadata| Sighting { origin: self.origin(key, metadata.size()), ..self.sighting(key, &metadata) }))
     }
 
     /// Identifies the root, so that one that was replaced or unmounted can be told.

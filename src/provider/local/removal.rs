@@ -6,17 +6,39 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, RenameFlags};
 use sha2::{Digest, Sha256};
 
-use super::{is_absent, stat, version};
-use crate::provider::{OWN_NAME, Outcome};
+use super::look::look_at;
+use super::{is_absent, stat};
+use crate::model::disk::{Coverage, EarlierBytes};
+use crate::model::notice::{Progress, Sighting};
+use crate::provider::{OWN_NAME, Outcome, Wanted};
 
 /// The same for each try, so that the next one finds what a crash left there.
-fn aside(path: &Path) -> PathBuf {
+pub fn aside(path: &Path) -> PathBuf {
     let digest = Sha256::digest(path.file_name().unwrap_or_default().as_encoded_bytes());
     path.with_file_name(format!("{OWN_NAME}aside-{}", hex::encode(&digest[..12])))
 }
 
-fn holds(path: &Path, wanted: &str) -> io::Result<Option<bool>> {
-    Ok(stat(path)?.map(|metadata| version(&metadata) == wanted))
+fn look(path: &Path, wanted: &Wanted) -> io::Result<Option<Sighting>> {
+    look_at(path, Coverage::Ends, wanted.disk.and_then(|disk| disk.fingerprint).as_slice())
+}
+
+/// Whether this is the wanted content, and finished. A version alone does not say so: a writer can set the time, and
+/// the next file often gets the same inode.
+fn is_wanted(seen: &Sighting, wanted: &Wanted) -> bool {
+    let same_content = wanted.disk.zip(seen.disk.as_ref()).is_none_or(|(wanted, look)| {
+        look.file.is_same_inode(&wanted) && look.compare(wanted.fingerprint) != EarlierBytes::Absent
+    });
+    seen.version == wanted.version && same_content && seen.progress != Progress::Writing
+}
+
+/// Stricter, for a file that is still in its place: renaming it changes its ctime.
+fn is_wanted_and_untouched(seen: &Sighting, wanted: &Wanted) -> bool {
+    let untouched = wanted.disk.zip(seen.disk.as_ref()).is_none_or(|(it, look)| look.file.is_untouched_since(&it));
+    untouched && is_wanted(seen, wanted)
+}
+
+fn holds(path: &Path, wanted: &Wanted) -> io::Result<bool> {
+    Ok(look(path, wanted)?.is_some_and(|seen| is_wanted(&seen, wanted)))
 }
 
 fn rename_if_free(from: &Path, to: &Path) -> io::Result<()> {
@@ -28,16 +50,16 @@ fn rename_if_free(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// `Done` means that the wanted version is now aside.
-fn set_aside(path: &Path, wanted: &str) -> io::Result<Outcome> {
+fn set_aside(path: &Path, wanted: &Wanted) -> io::Result<Outcome> {
     let aside = aside(path);
     if stat(&aside)?.is_none() {
-        match holds(path, wanted)? {
+        match look(path, wanted)?.map(|seen| is_wanted_and_untouched(&seen, wanted)) {
             Some(true) => std::fs::rename(path, &aside)?,
             Some(false) => return Ok(Outcome::Changed),
             None => return Ok(Outcome::Gone),
         }
     }
-    if holds(&aside, wanted)? == Some(true) { Ok(Outcome::Done) } else { put_back(path).map(|()| Outcome::Changed) }
+    if holds(&aside, wanted)? { Ok(Outcome::Done) } else { put_back(path).map(|()| Outcome::Changed) }
 }
 
 pub fn put_back(path: &Path) -> io::Result<()> {
@@ -49,7 +71,7 @@ pub fn put_back(path: &Path) -> io::Result<()> {
     }
 }
 
-pub fn delete(path: &Path, wanted: &str) -> io::Result<Outcome> {
+pub fn delete(path: &Path, wanted: &Wanted) -> io::Result<Outcome> {
     let outcome = set_aside(path, wanted)?;
     if outcome == Outcome::Done {
         std::fs::remove_file(aside(path))?;
@@ -57,11 +79,11 @@ pub fn delete(path: &Path, wanted: &str) -> io::Result<Outcome> {
     Ok(outcome)
 }
 
-pub fn relocate(path: &Path, wanted: &str, target: &Path) -> io::Result<Outcome> {
+pub fn relocate(path: &Path, wanted: &Wanted, target: &Path) -> io::Result<Outcome> {
     if target.symlink_metadata().is_ok() {
-        return Ok(if holds(target, wanted)? == Some(true) { Outcome::Done } else { Outcome::Taken });
+        return Ok(if holds(target, wanted)? { Outcome::Done } else { Outcome::Taken });
     }
-    // What can fail is tried before the file is touched, since a file that is put back counts as a new arrival.
+    // What can fail is tried before the file is touched, so that it is not out of its place for long.
     let folder = target.parent().unwrap_or(target);
     std::fs::create_dir_all(folder)?;
     rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;

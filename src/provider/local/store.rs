@@ -10,8 +10,9 @@ use futures::stream::BoxStream;
 
 use super::walk::Walk;
 use super::{Folder, removal};
+use crate::model::disk::{Coverage, Fingerprint};
 use crate::model::notice::Sighting;
-use crate::provider::{KeyOrder, OWN_NAME, Outcome, Page, Store, paged};
+use crate::provider::{KeyOrder, OWN_NAME, Outcome, Page, Store, Wanted, paged};
 
 pub struct Disk(pub(super) Arc<Folder>);
 
@@ -57,19 +58,23 @@ impl Store for Disk {
     }
 
     async fn probe(&self, key: &str) -> Result<Option<Sighting>> {
-        let (folder, own_key) = (self.0.clone(), key.to_owned());
-        self.on_file(key, move |_| folder.look(&own_key)).await
+        self.probe_against(key, Vec::new()).await
     }
 
-    async fn sample(&self, rows: &mut Vec<(String, Sighting)>) {
-        let (folder, mut own) = (self.0.clone(), rows.clone());
-        let sampling = tokio::task::spawn_blocking(move || {
-            own.iter_mut().for_each(|(key, seen)| seen.origin = folder.origin(key, seen.size));
-            own
-        });
-        if let Ok(sampled) = sampling.await {
-            *rows = sampled;
-        }
+    async fn probe_against(&self, key: &str, earlier: Vec<Fingerprint>) -> Result<Option<Sighting>> {
+        let (folder, own_key) = (self.0.clone(), key.to_owned());
+        self.on_file(key, move |_| folder.look(&own_key, Coverage::Spread, &earlier)).await
+    }
+
+    async fn examine(&self, rows: Vec<(String, Sighting)>, coverage: Coverage) -> Result<Vec<(String, Sighting)>> {
+        self.blocking(move |folder| {
+            let examine = |(key, listed): (String, Sighting)| match folder.look(&key, coverage, &[]) {
+                Ok(seen) => Some((key, seen?)),
+                Err(_) => Some((key, listed)),
+            };
+            Ok(rows.into_iter().filter_map(examine).collect())
+        })
+        .await
     }
 
     /// The mount point that the root lies on.
@@ -82,14 +87,14 @@ impl Store for Disk {
             .map(|top| top.display().to_string())
     }
 
-    async fn delete(&self, key: &str, version: &str) -> Result<Outcome> {
-        let version = version.to_owned();
-        self.on_file(key, move |path| removal::delete(path, &version)).await
+    async fn delete(&self, key: &str, wanted: &Wanted) -> Result<Outcome> {
+        let wanted = wanted.clone();
+        self.on_file(key, move |path| removal::delete(path, &wanted)).await
     }
 
-    async fn copy(&self, key: &str, version: &str, target: &str) -> Result<Outcome> {
-        let (version, target) = (version.to_owned(), self.0.path(target));
-        self.on_file(key, move |path| removal::relocate(path, &version, &target)).await
+    async fn copy(&self, key: &str, wanted: &Wanted, target: &str) -> Result<Outcome> {
+        let (wanted, target) = (wanted.clone(), self.0.path(target));
+        self.on_file(key, move |path| removal::relocate(path, &wanted, &target)).await
     }
 
     async fn abandon(&self, key: &str) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs::{DirEntry, ReadDir};
 use std::io;
 use std::sync::Arc;
 
-use super::{Folder, is_absent, stat};
+use super::{Folder, LOST_AND_FOUND, is_absent, look, stat};
 use crate::provider::Page;
 
 const PAGE_ROWS: usize = 5000;
@@ -69,7 +69,7 @@ impl Walk {
         });
         match metadata {
             Ok(Some(metadata)) if !self.folder.is_own_data(&key) => {
-                let seen = self.folder.sighting(&key, &metadata);
+                let seen = look::sighting(&metadata, entry.file_type().is_ok_and(|kind| kind.is_symlink()));
                 page.rows.push((key, Some(seen)));
             }
             Ok(_) => {}
@@ -78,8 +78,7 @@ impl Walk {
     }
 
     fn skip(&self, prefix: String, error: &io::Error, page: &mut Page) {
-        // Every ext file system has this folder at its top, for root alone.
-        if !is_absent(error) && prefix != "lost+found/" {
+        if !is_absent(error) && prefix != LOST_AND_FOUND {
             let cause = format!("{} cannot be read: {error}", self.folder.path(&prefix).display());
             page.skipped.push((prefix, cause));
         }

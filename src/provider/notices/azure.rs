@@ -26,6 +26,7 @@ struct Event<'a> {
 struct Data<'a> {
     #[serde(borrow)]
     api: Option<Text<'a>>,
+    blob_type: Option<Text<'a>>,
     e_tag: Option<Text<'a>>,
     #[serde(default, deserialize_with = "number")]
     content_length: Option<u64>,
@@ -100,6 +101,8 @@ fn notice(event: Event) -> Result<Notice, String> {
 fn created(data: &Data, name_in_doubt: bool) -> Action {
     let (may_extend, trusted) = match given(&data.api).unwrap_or_default() {
         "CreateFile" | "SftpCreate" => return Action::Opened { anew: true },
+        // An append blob is made empty, and what is added to it sends no events.
+        "PutBlob" if given(&data.blob_type) == Some("AppendBlob") => return Action::Opened { anew: true },
         "SftpWrite" => return Action::Opened { anew: false },
         "FlushWithClose" | "SftpCommit" => (true, true),
         // An empty blob may be a folder that a Hadoop driver made, which only its metadata tells.

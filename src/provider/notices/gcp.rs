@@ -6,7 +6,7 @@ use base64::Engine;
 use serde::Deserialize;
 
 use super::{Parsed, Text, from_json, given, number};
-use crate::model::notice::{Action, Notice, Order, Write, version_tag};
+use crate::model::notice::{Action, Notice, Order, Write, content_tag, version_tag};
 use crate::model::url::is_folder_marker;
 
 #[derive(Deserialize)]
@@ -26,6 +26,7 @@ struct Resource<'a> {
     size: Option<u64>,
     #[serde(borrow)]
     time_created: Option<Text<'a>>,
+    crc32c: Option<Text<'a>>,
 }
 
 pub fn parse_json(body: &str) -> Parsed {
@@ -53,6 +54,7 @@ pub fn parse(attributes: &HashMap<String, String>, data: &[u8]) -> Parsed {
                 size: resource.size,
                 modified_at,
                 tag,
+                checksum: given(&resource.crc32c).map(content_tag),
                 ..Write::default()
             })
         }

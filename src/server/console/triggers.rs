@@ -134,7 +134,7 @@ fn options(fields: &Fields) -> Result<TriggerOptions> {
         wait_after_last_change_seconds: seconds("wait_after_last_change_seconds")?.unwrap_or_default(),
         max_wait_seconds: seconds("max_wait_seconds")?,
         wait_for: text("wait_for"),
-        allow_overwrites: fields.has("allow_overwrites", "true"),
+        allow_overwrites: fields.get("allow_overwrites").parse().map_err(Error::bad_request)?,
         glob: text("glob"),
         include_hidden: fields.has("include_hidden", "true"),
         modified_after: time("modified_after")?,

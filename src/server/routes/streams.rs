@@ -20,6 +20,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(commit))
         .routes(routes!(renew))
         .routes(routes!(release))
+        .routes(routes!(part))
         .routes(routes!(stream_files))
         .routes(routes!(retry))
         .routes(routes!(import))
@@ -116,6 +117,17 @@ async fn renew(access: Access, Path(name): Path<String>, Body(body): Body<LeaseR
 )]
 async fn release(access: Access, Path(name): Path<String>, Body(body): Body<LeaseRequest>) -> Answer<Done> {
     access.release(&name, body).await.map(Json)
+}
+
+/// Take some files of a leased batch as a batch of their own
+#[utoipa::path(
+    post, path = "/v1/streams/{name}/part",
+    params(("name" = String, Path)),
+    request_body = PartRequest,
+    responses((status = 200, body = Batch))
+)]
+async fn part(access: Access, Path(name): Path<String>, Body(body): Body<PartRequest>) -> Answer<Batch> {
+    access.take_part(&name, body).await.map(Json)
 }
 
 /// List a stream's files and their states

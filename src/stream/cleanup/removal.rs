@@ -13,7 +13,7 @@ use crate::model::record::{Archive, Record};
 use crate::model::rules::{Evidence, Source};
 use crate::model::url::{Provider, StorageUrl};
 use crate::model::wire::CleanupMode;
-use crate::provider::{Outcome, describe};
+use crate::provider::{Outcome, Wanted, describe};
 use crate::stream::stored::{Records, StreamRow};
 
 const CALLS_AT_ONCE: usize = 64;
@@ -22,7 +22,7 @@ const MAX_NAME_TRIES: usize = 10;
 pub struct Removal {
     pub key: String,
     pub record: Record,
-    pub version: String,
+    pub wanted: Wanted,
     pub verdict: Verdict,
     /// Where it is to be moved, until its intent says so.
     target: Option<String>,
@@ -38,7 +38,7 @@ pub enum Verdict {
 
 impl Removal {
     pub fn new(key: String, record: Record) -> Removal {
-        Removal { key, record, version: String::new(), verdict: Verdict::Undecided, target: None }
+        Removal { key, record, wanted: Wanted::default(), verdict: Verdict::Undecided, target: None }
     }
 
     fn proceeds(&self) -> bool {
@@ -131,7 +131,8 @@ impl Pass<'_> {
         let dot = wanted.path[name_start..].match_indices('.').find(|(index, _)| *index > 0);
         let (stem, extension) = wanted.path.split_at(dot.map_or(wanted.path.len(), |(index, _)| name_start + index));
         for attempt in 0..MAX_NAME_TRIES {
-            let mark = crc32fast::hash(format!("{} {} {attempt}", removal.version, removal.record.written).as_bytes());
+            let mark =
+                crc32fast::hash(format!("{} {} {attempt}", removal.wanted.version, removal.record.written).as_bytes());
             let candidate =
                 if attempt == 0 { wanted.clone() } else { wanted.with_path(format!("{stem}-{mark:08x}{extension}")) };
             self.place.location.vitals.count(Call::Probe);
@@ -187,7 +188,7 @@ impl Pass<'_> {
         };
         let (location, target) = (&self.place.location, store_key(&StorageUrl::parse(destination)?));
         location.vitals.count(Call::Copy);
-        match location.connection.store.copy(&removal.key, &removal.version, &target).await? {
+        match location.connection.store.copy(&removal.key, &removal.wanted, &target).await? {
             Outcome::Done => removal.record.archive.iter_mut().for_each(|archive| archive.copied = true),
             Outcome::Changed => removal.verdict = Verdict::Kept("it was rewritten since its commit".into()),
             Outcome::Gone => removal.verdict = Verdict::Kept("it is already gone".into()),
@@ -200,7 +201,7 @@ impl Pass<'_> {
         let location = &self.place.location;
         if removal.proceeds() {
             location.vitals.count(Call::Delete);
-            removal.verdict = match location.connection.store.delete(&removal.key, &removal.version).await? {
+            removal.verdict = match location.connection.store.delete(&removal.key, &removal.wanted).await? {
                 Outcome::Changed | Outcome::Taken => Verdict::Kept("it was rewritten since its commit".into()),
                 Outcome::Done | Outcome::Gone => Verdict::Removed,
             };

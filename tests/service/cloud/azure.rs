@@ -22,6 +22,7 @@ pub fn event(kind: &str, api: &str, key: &str, object: &Object, sequencer: u64) 
         "data": {
             "api": api,
             "eTag": object.version(Kind::Azure),
+            "blobType": blob_type(object),
             "contentLength": object.content.len(),
             "url": format!("https://acct.dfs.core.windows.net/{BUCKET}/{}", escape(key)),
             "sequencer": format!("{sequencer:032x}"),
@@ -41,6 +42,10 @@ impl Notice {
     }
 }
 
+fn blob_type(object: &Object) -> &'static str {
+    if object.is_append_blob { "AppendBlob" } else { "BlockBlob" }
+}
+
 fn created(object: &Object) -> String {
     Object { modified_at: filetide::model::Time(object.created as i64 % 1_000_000 * 1000), ..Object::default() }
         .http_date()
@@ -49,12 +54,18 @@ fn created(object: &Object) -> String {
 impl Cloud {
     /// Writes as Data Lake's API does, with the notice for `api` if it sends one. `FlushWithClose` and no API append.
     pub fn data_lake_write(&self, api: Option<&str>, key: &str, content: &'static str) {
-        let earlier = self.state().objects.get(key).map(|object| object.created).filter(|_| api != Some("CreateFile"));
+        let earlier = self.state().objects.get(key).cloned().filter(|_| api != Some("CreateFile"));
         let object = self.plant(key, content);
-        self.state()
-            .objects
-            .insert(key.into(), Object { created: earlier.unwrap_or(object.created), ..object.clone() });
+        if let Some(Object { created, is_append_blob, .. }) = earlier {
+            self.state().objects.insert(key.into(), Object { created, is_append_blob, ..object.clone() });
+        }
         api.into_iter().for_each(|api| self.send(event("BlobCreated", api, key, &object, object.generation)));
+    }
+
+    pub fn make_append_blob(&self, key: &str) {
+        let object = Object { is_append_blob: true, ..self.plant(key, "") };
+        self.state().objects.insert(key.into(), object.clone());
+        self.send(event("BlobCreated", "PutBlob", key, &object, object.generation));
     }
 
     /// Renames a file, or with names that end in a slash a directory, which sends one notice for all its files.
@@ -134,7 +145,7 @@ impl Cloud {
                     ("etag", &etag[..]),
                     ("last-modified", &date),
                     ("x-ms-creation-time", &created),
-                    ("x-ms-blob-type", "BlockBlob"),
+                    ("x-ms-blob-type", blob_type(&object)),
                 ];
                 let metadata = object.metadata.iter().map(|(name, value)| (name.as_str(), value.as_str()));
                 answer(200, &metadata.chain(own).collect::<Vec<_>>(), object.content.clone())
@@ -168,10 +179,11 @@ impl Cloud {
             } else {
                 ""
             };
+            let kind = blob_type(object);
             let (created, date, etag, size) =
                 (created(object), object.http_date(), object.version(Kind::Azure), object.content.len());
             format!(
-                "<Blob>{name}<Properties><Creation-Time>{created}</Creation-Time><Last-Modified>{date}</Last-Modified><Etag>{etag}</Etag><Content-Length>{size}</Content-Length><BlobType>BlockBlob</BlobType></Properties><Metadata>{folder}</Metadata></Blob>"
+                "<Blob>{name}<Properties><Creation-Time>{created}</Creation-Time><Last-Modified>{date}</Last-Modified><Etag>{etag}</Etag><Content-Length>{size}</Content-Length><BlobType>{kind}</BlobType></Properties><Metadata>{folder}</Metadata></Blob>"
             )
         };
         let (rows, next) = self

@@ -17,6 +17,7 @@ pub struct Object {
     /// Counts writes and deletes, and so serves as the sequencer too.
     pub generation: u64,
     pub created: u64,
+    pub is_append_blob: bool,
     pub content: Bytes,
     pub modified_at: Time,
     pub metadata: BTreeMap<String, String>,

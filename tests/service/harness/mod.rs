@@ -1,6 +1,7 @@
 //! Runs the service for a test: as the real binary, or in this process on a clock that the test moves.
 
 mod readers;
+mod table;
 
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
@@ -18,6 +19,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 pub use readers::{Feed, Worker, keys};
+pub use table::{Table, read_from_disk};
 
 use crate::cloud::{Cloud, ENVIRONMENT};
 
@@ -69,6 +71,9 @@ pub struct Service {
     pub environment: Vec<(String, String)>,
     pub open_files: Option<Rlimit>,
     pub process: Option<Child>,
+    /// `FILETIDE_BIN` names another build than this one.
+    binary: PathBuf,
+    user: Option<u32>,
     server: Option<Server>,
     on_manual_clock: bool,
     folder: TempDir,
@@ -91,6 +96,8 @@ impl Service {
             environment,
             open_files: None,
             process: None,
+            binary: std::env::var_os("FILETIDE_BIN").unwrap_or(BINARY.into()).into(),
+            user: None,
             server: None,
             on_manual_clock: false,
             folder,
@@ -117,6 +124,19 @@ impl Service {
     /// Has it run in this process, on a clock that stands at `time`.
     pub fn at(mut self, time: filetide::model::Time) -> Service {
         (self.clock, self.on_manual_clock) = (Clock::manual(time), true);
+        self
+    }
+
+    /// Has it run without root's right to read everything, if the tests have that right.
+    pub fn as_its_own_user(mut self) -> Service {
+        const NOBODY: u32 = 65_534;
+        if rustix::process::geteuid().is_root() {
+            std::os::unix::fs::chown(self.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+            // The build may lie where that user cannot reach it. A copy made here could still be open in a fork.
+            let copied = std::process::Command::new("cp").arg(&self.binary).arg(self.path("filetide")).status();
+            assert!(copied.unwrap().success());
+            (self.binary, self.user) = (self.path("filetide"), Some(NOBODY));
+        }
         self
     }
 
@@ -162,7 +182,7 @@ impl Service {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(&self.binary);
         command
             .args(arguments)
             .env_clear()
@@ -170,6 +190,9 @@ impl Service {
             .current_dir(self.folder.path())
             .stdin(Stdio::null())
             .kill_on_drop(true);
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
         if let Some(limit) = self.open_files {
             // SAFETY: it makes one system call, and allocates nothing.
             unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };

@@ -5,7 +5,9 @@
 
 mod disk;
 mod faults;
+mod folder;
 mod node;
+mod oracle;
 mod run;
 mod sink;
 mod store;
@@ -24,6 +26,8 @@ pub enum Sabotage {
     /// Pages are older than their requests, so they pass for newer than the notices since.
     ListingOverrules,
     NoPrecondition,
+    /// A rename is told as a delete and an unrelated write.
+    ForgetRenames,
 }
 
 async fn play(seed: u64, sabotage: Option<Sabotage>) -> (anyhow::Result<()>, Vec<String>) {
@@ -32,7 +36,11 @@ async fn play(seed: u64, sabotage: Option<Sabotage>) -> (anyhow::Result<()>, Vec
 }
 
 fn seeds() -> Range<u64> {
-    let text = std::env::var("FILETIDE_SEEDS").unwrap_or("0..300".into());
+    seeds_or("0..300")
+}
+
+fn seeds_or(default: &str) -> Range<u64> {
+    let text = std::env::var("FILETIDE_SEEDS").unwrap_or(default.into());
     text.split_once("..")
         .map(|(first, end)| first.parse().unwrap()..end.parse().unwrap())
         .expect("write the seeds like 0..300")
@@ -55,6 +63,19 @@ async fn every_file_that_stays_is_delivered_once_whatever_goes_wrong() {
 }
 
 #[tokio::test]
+async fn every_line_in_a_folder_is_loaded_once_however_far_its_watch_falls_behind() {
+    let mut failures = Vec::new();
+    for seed in seeds_or("0..100") {
+        let mut run = folder::FolderRun::new(seed).await.unwrap();
+        failures.extend(run.play().await.err().map(|error| format!("seed {seed}: {error:#}")));
+        if seeds().count() == 1 {
+            println!("{}", run.trace.join("\n"));
+        }
+    }
+    assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
+}
+
+#[tokio::test]
 async fn a_seed_replays_exactly() {
     for seed in 0..12 {
         assert_eq!(play(seed, None).await.1, play(seed, None).await.1, "seed {seed}");
@@ -63,9 +84,13 @@ async fn a_seed_replays_exactly() {
 
 #[tokio::test]
 async fn the_checks_catch_each_rule_that_is_broken_on_purpose() {
-    'rules: for sabotage in
-        [Sabotage::AcknowledgeFirst, Sabotage::DropTombstones, Sabotage::ListingOverrules, Sabotage::NoPrecondition]
-    {
+    'rules: for sabotage in [
+        Sabotage::AcknowledgeFirst,
+        Sabotage::DropTombstones,
+        Sabotage::ListingOverrules,
+        Sabotage::NoPrecondition,
+        Sabotage::ForgetRenames,
+    ] {
         for seed in 0..300 {
             if play(seed, Some(sabotage)).await.0.is_err() {
                 play(seed, None).await.0.expect("the seed is sound when no rule is broken");

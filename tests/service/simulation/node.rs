@@ -12,13 +12,23 @@ use filetide::model::clock::Clock;
 use filetide::provider::Connection;
 use filetide::stream::Streams;
 use filetide::trigger::{Trigger, Watching};
-use filetide::wire::{CleanSource, CleanupMode, StreamOptions, TriggerOptions};
+use filetide::wire::{CleanSource, CleanupMode, Overwrites, StreamOptions, TriggerOptions};
 use tokio::sync::watch;
 
 use super::store::{Model, ModelStore};
 use super::world::Flavour;
 
-pub const STREAMS: [&str; 3] = ["once", "every", "cleaner"];
+/// The last one cleans up, and covers only its own folder.
+pub const STREAMS: [(&str, Overwrites); 5] = [
+    ("parks", Overwrites::Park),
+    ("replaces", Overwrites::Replace),
+    ("keeps", Overwrites::AsNew),
+    ("passes", Overwrites::PassOver),
+    ("cleaner", Overwrites::AsNew),
+];
+pub const CLEANER: usize = 4;
+/// The paths and globs that a stream changes between. The first covers everything.
+pub const SCOPES: [(&str, Option<&str>); 3] = [("in", None), ("in/a", None), ("in", Some("[01]"))];
 pub const COOLDOWN_SECONDS: u64 = 900;
 
 pub struct Node {
@@ -49,21 +59,24 @@ impl Node {
         Ok(Node { cache, location, streams, trigger, watching: Watching::default(), _sites: sites })
     }
 
-    pub async fn define_streams(&self) -> Result<()> {
-        let options = StreamOptions { max_files_per_batch: 3, max_in_flight: 2, ..StreamOptions::new("s3://lake/in") };
-        let clean_source = CleanSource {
-            mode: CleanupMode::Move,
-            retention: Interval::seconds(60),
-            move_destination: Some("s3://lake/out".into()),
+    pub async fn define_stream(&self, index: usize, scope: usize) -> Result<()> {
+        let ((name, allow_overwrites), (path, glob)) = (STREAMS[index], SCOPES[scope]);
+        let mut options = StreamOptions {
+            allow_overwrites,
+            glob: glob.map(Into::into),
+            max_files_per_batch: 3,
+            max_in_flight: 2,
+            ..StreamOptions::new(format!("s3://lake/{path}"))
         };
-        let cleaner =
-            StreamOptions { clean_source, allow_overwrites: true, ..StreamOptions::new("s3://lake/in/cleaned") };
-        for (name, options) in
-            STREAMS.into_iter().zip([options.clone(), StreamOptions { allow_overwrites: true, ..options }, cleaner])
-        {
-            self.streams.handle(name).put(options).await?;
+        if index == CLEANER {
+            options.path = "s3://lake/in/cleaned".into();
+            options.clean_source = CleanSource {
+                mode: CleanupMode::Move,
+                retention: Interval::seconds(60),
+                move_destination: Some("s3://lake/out".into()),
+            };
         }
-        Ok(())
+        Ok(self.streams.handle(name).put(options).await?)
     }
 
     pub async fn define_trigger(&self, job: &str) -> Result<()> {
@@ -71,6 +84,7 @@ impl Node {
         let options = TriggerOptions {
             path,
             job: job.into(),
+            allow_overwrites: Overwrites::AsNew,
             min_time_between_triggers_seconds,
             wait_after_last_change_seconds: 60.0,
             ..Default::default()
@@ -93,7 +107,7 @@ impl Node {
 
     pub async fn forget_what_has_expired(&self) -> Result<()> {
         self.location.expire(true).await?;
-        for name in STREAMS {
+        for (name, _) in STREAMS {
             self.streams.handle(name).sweep().await?;
         }
         Ok(self.trigger.stream.sweep().await?)

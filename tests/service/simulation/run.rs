@@ -1,6 +1,6 @@
 //! One seed: a stretch of writes and faults, and then calm, after which everything must have caught up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,15 +9,16 @@ use fastrand::Rng;
 use filetide::cache::{CACHE_FILE, Inventory};
 use filetide::model::Time;
 use filetide::model::clock::Clock;
-use filetide::wire::{FileState, RunStatus};
+use filetide::wire::{File, FileState, ReplayRequest, RunStatus};
 
 use super::Sabotage;
-use super::node::{COOLDOWN_SECONDS, Node, STREAMS};
-use super::sink::Sink;
+use super::node::{CLEANER, COOLDOWN_SECONDS, Node, SCOPES, STREAMS};
+use super::oracle::Consumers;
+use super::sink::Mishap;
 use super::store::Model;
 use super::world::{FLAVOURS, Flavour, World, all_keys};
 
-const STEPS: usize = 120;
+const STEPS: usize = 150;
 const START: Time = Time(1_800_000_000_000);
 
 pub struct Run {
@@ -28,12 +29,14 @@ pub struct Run {
     skew: i64,
     latest_skew: i64,
     node: Node,
-    sinks: [Sink; 3],
-    /// The keys in runs that succeeded.
-    triggered: BTreeSet<String>,
-    last_run: u64,
-    existing: BTreeSet<String>,
-    backup: Option<tempfile::TempDir>,
+    /// Notices are delivered as soon as they are sent, so that the store hides little and the checks are strict.
+    prompt: bool,
+    consumers: Consumers,
+    /// The files of every batch that was ever offered, by history and id. No restore takes these back.
+    batches: BTreeMap<(String, u64), Vec<File>>,
+    /// The keys and versions that were there at the start.
+    existing: BTreeSet<(String, String)>,
+    backup: Option<(tempfile::TempDir, Consumers)>,
     pub trace: Vec<String>,
 }
 
@@ -49,7 +52,9 @@ impl Run {
         (0..random.usize(..6)).for_each(|_| world.act());
         world.pass(Duration::from_secs(1000));
         (world.loss, world.obscured) = (*random.choice(&[0.0, 0.0, 0.1]).unwrap(), BTreeSet::new());
-        let (clock, existing) = (Clock::manual(world.now), world.objects.keys().cloned().collect());
+        world.blurred.clear();
+        let clock = Clock::manual(world.now);
+        let existing = world.ever_written.clone();
         let (disk, location, removed, stale_objects) = Default::default();
         let model = Arc::new(Model {
             world: world.into(),
@@ -62,11 +67,45 @@ impl Run {
             stale_objects,
         });
         let node = Node::start(&model, &clock).await?;
-        node.define_streams().await?;
+        for index in 0..STREAMS.len() {
+            node.define_stream(index, 0).await?;
+        }
         node.define_trigger("true").await?;
-        model.world.lock().pass(Duration::from_secs(2));
-        let (skew, latest_skew, sinks, triggered, last_run, backup, trace) = Default::default();
-        Ok(Run { random, model, clock, skew, latest_skew, node, sinks, triggered, last_run, existing, backup, trace })
+        let mut run = Run {
+            prompt: random.bool(),
+            random,
+            model,
+            clock,
+            skew: 0,
+            latest_skew: 0,
+            node,
+            consumers: Consumers::new(),
+            batches: BTreeMap::new(),
+            existing,
+            backup: None,
+            trace: Vec::new(),
+        };
+        run.import().await?;
+        run.model.world.lock().pass(Duration::from_secs(2));
+        Ok(run)
+    }
+
+    /// One stream takes over from a loader that had some of the existing files.
+    async fn import(&mut self) -> Result<()> {
+        let (index, mut urls) = (self.random.usize(..CLEANER), Vec::new());
+        for (key, object) in &self.model.world.lock().objects {
+            if self.random.bool() {
+                self.consumers.sinks[index].import(key, object);
+                urls.push(format!("s3://lake/{key}"));
+            }
+        }
+        if self.random.bool() {
+            *self.model.faulty.lock() = false;
+            self.node.location.list_everything(true).await?;
+            *self.model.faulty.lock() = true;
+        }
+        self.node.streams.handle(STREAMS[index].0).import(urls).await?;
+        Ok(())
     }
 
     pub async fn play(&mut self) -> Result<()> {
@@ -87,11 +126,10 @@ impl Run {
                 self.restart(None).await?;
             }
             if self.model.sabotage == Some(Sabotage::DropTombstones) {
-                self.node.cache.expire_tombstones(self.node.location.id, Time::NEVER).await?;
+                self.node.cache.expire_tombstones(self.node.location.id, Time::NEVER, Time::NEVER).await?;
             }
             self.check_removals()?;
             self.note_runs()?;
-            self.note_unplaced_deletes()?;
             if let Ok(key) = std::env::var("FILETIDE_KEY") {
                 let (entry, world) = (
                     Inventory::open(&self.node.cache.snapshot()?, self.node.location.id)?.get(&key)?,
@@ -126,17 +164,23 @@ impl Run {
     }
 
     async fn step(&mut self) -> Result<()> {
-        let (roll, pick, location) = (self.random.u8(..100), self.random.usize(..60), self.node.location.clone());
+        let (roll, pick, location) = (self.random.u8(..115), self.random.usize(..60), self.node.location.clone());
         self.trace.push(format!("roll={roll} pick={pick}"));
         match roll {
-            0..28 => self.model.world.lock().act(),
+            0..28 => {
+                self.model.world.lock().act();
+                if self.prompt {
+                    self.model.deliver(&location, usize::MAX).await?;
+                    location.probe_due().await?;
+                }
+            }
             28..44 => self.model.deliver(&location, 1 + pick % 5).await?,
             44..53 => _ = location.probe_due().await?,
             53..55 => _ = location.list_next_subtree().await?,
             55..58 => self.node.list_if_due().await?,
             58..61 if self.flavour() == Flavour::Listed => location.poll("in/").await?,
             58..61 => _ = location.list_everything(pick < 30).await?,
-            61..79 => _ = self.work(pick % 3, pick < 50).await?,
+            61..79 | 100..107 => _ = self.work(pick % STREAMS.len(), pick < 50, None).await?,
             79..83 => _ = self.node.streams.handle("cleaner").clean(false).await?,
             83..88 => _ = self.node.trigger.step(&mut self.node.watching).await?,
             88..89 => self.node.define_trigger(if pick < 30 { "true" } else { "false" }).await?,
@@ -147,7 +191,19 @@ impl Run {
                 self.latest_skew = self.latest_skew.max(self.skew);
             }
             97..99 => self.node.forget_what_has_expired().await?,
-            _ => self.back_up_or_restore().await?,
+            107..110 => {
+                let mishap = [Mishap::Fails, Mishap::CallsItMissing, Mishap::CallsItSuperseded][pick % 3];
+                self.work(pick % STREAMS.len(), true, Some(mishap)).await?;
+            }
+            110 => self.retry(pick % STREAMS.len()).await?,
+            111 => {
+                _ = self.node.streams.handle(STREAMS[pick % STREAMS.len()].0).replay(ReplayRequest::default()).await?
+            }
+            112..114 => {
+                self.consumers.narrowed.insert(pick % CLEANER);
+                self.node.define_stream(pick % CLEANER, pick % SCOPES.len()).await?;
+            }
+            99 | 114.. => self.back_up_or_restore().await?,
         }
         Ok(())
     }
@@ -157,18 +213,41 @@ impl Run {
     }
 
     /// Answers whether there was a batch. A worker that does not commit has died after writing to its sink.
-    async fn work(&mut self, index: usize, commits: bool) -> Result<bool> {
-        let stream = self.node.streams.handle(STREAMS[index]);
+    async fn work(&mut self, index: usize, commits: bool, mishap: Option<Mishap>) -> Result<bool> {
+        let name = STREAMS[index].0;
+        let stream = self.node.streams.handle(name);
         let Some(batch) = stream.next(None, Duration::ZERO).await?.batch else { return Ok(false) };
-        let files: Vec<_> = batch.files.iter().map(|file| format!("{}={}", file.key, file.version)).collect();
-        self.trace.push(format!("{} batch {} {files:?}", STREAMS[index], batch.id));
-        let report = self.sinks[index]
-            .load(&batch, &self.model.world.lock(), index == 0)
-            .map_err(|error| Violation(error.context(STREAMS[index])))?;
+        let shown = |file: &File| {
+            format!("{}={} for {:?}", file.key, file.version, file.replaced.as_ref().map(|it| &it.version))
+        };
+        let files: Vec<_> = batch.files.iter().map(shown).collect();
+        self.trace.push(format!("{name} batch {} {files:?} {mishap:?}", batch.id));
+        let first = self.batches.entry((batch.history.clone(), batch.id)).or_insert_with(|| batch.files.clone());
+        if *first != batch.files {
+            return Err(Violation(anyhow::anyhow!("batch {} of {name} changed from {first:?}", batch.id)).into());
+        }
+        let report = self.consumers.sinks[index]
+            .load(&batch, &self.model.world.lock(), mishap)
+            .map_err(|error| Violation(error.context(name)))?;
         if commits {
             stream.commit(report).await?;
         }
         Ok(true)
+    }
+
+    /// The keys and versions that a stream shows its user as parked.
+    fn parked(&self, index: usize) -> Result<BTreeSet<(String, String)>> {
+        let (view, row) = (self.node.cache.snapshot()?, self.node.streams.handle(STREAMS[index].0).row()?);
+        let (parked, ..) = row.files(&view, Some(FileState::Parked), None, 99, true)?;
+        ensure!(parked.len() as u64 == row.counts.parked, "{} files count as parked: {parked:?}", row.counts.parked);
+        Ok(parked.into_iter().map(|record| (record.file.key, record.file.version)).collect())
+    }
+
+    async fn retry(&mut self, index: usize) -> Result<()> {
+        let parked = self.parked(index)?;
+        self.consumers.sinks[index].asked_for.extend(parked.into_iter().map(|(key, _)| key));
+        self.node.streams.handle(STREAMS[index].0).retry(None).await?;
+        Ok(())
     }
 
     async fn restart(&mut self, image: Option<Vec<u8>>) -> Result<()> {
@@ -186,48 +265,27 @@ impl Run {
     }
 
     async fn back_up_or_restore(&mut self) -> Result<()> {
-        let Some(folder) = self.backup.take() else {
+        let Some((folder, consumers)) = self.backup.take() else {
             let folder = tempfile::tempdir()?;
             self.node.cache.back_up(&folder.path().join("backup")).await?;
-            self.backup = Some(folder);
+            self.model.world.lock().since_backup.clear();
+            self.backup = Some((folder, self.consumers.clone()));
             return Ok(());
         };
         filetide::cache::restore(&folder.path().join("backup"), folder.path())?;
-        self.model.world.lock().obscured.extend(all_keys());
-        self.sinks.iter_mut().for_each(|sink| sink.compares_versions = true);
-        self.last_run = 0;
+        self.consumers = consumers;
+        let acknowledged = std::mem::take(&mut self.model.world.lock().since_backup);
+        acknowledged.iter().for_each(|notice| self.model.world.lock().lose(notice));
         self.restart(Some(std::fs::read(folder.path().join(CACHE_FILE))?)).await
     }
 
     fn check_removals(&self) -> Result<()> {
-        for (key, object) in self.model.removed.lock().drain(..) {
-            let processed =
-                self.sinks[1..].iter().all(|sink| sink.has(&key, |loaded| loaded.version == object.version));
-            ensure!(
-                processed && self.sinks[0].last(&key).is_some(),
-                "cleanup removed {key} at {}, which was not processed",
-                object.version
-            );
-            let archived = self
-                .model
-                .world
-                .lock()
-                .objects
-                .iter()
-                .any(|(name, copy)| name.starts_with("out/") && copy.version == object.version);
-            ensure!(archived, "cleanup removed {key} without a copy");
-        }
-        Ok(())
-    }
-
-    fn note_unplaced_deletes(&self) -> Result<()> {
-        let (view, keys) = (self.node.cache.snapshot()?, &mut self.model.world.lock().unplaced_deletes);
-        keys.clear();
-        Inventory::open(&view, self.node.location.id)?.scan("", None, |key, entry| {
-            keys.extend(entry.removal.map(|_| key.to_owned()));
-            Ok(true)
-        })?;
-        Ok(())
+        let world = self.model.world.lock();
+        self.model
+            .removed
+            .lock()
+            .drain(..)
+            .try_for_each(|(key, object)| self.consumers.check_removal(&key, &object, &world))
     }
 
     fn note_runs(&mut self) -> Result<()> {
@@ -240,11 +298,14 @@ impl Run {
                 "a run broke the cooldown"
             );
         }
-        if let Some(run) = runs.first().filter(|run| run.status == RunStatus::Succeeded && run.id > self.last_run) {
+        if let Some(run) =
+            runs.first().filter(|run| run.status == RunStatus::Succeeded && run.id > self.consumers.last_run)
+        {
             for batch in row.run(&view, run.id)?.batches {
-                self.triggered.extend(stream.members(&view, batch)?.into_iter().map(|file| file.key));
+                let files = stream.members(&view, batch)?;
+                self.consumers.triggered.extend(files.into_iter().map(|file| (file.key, file.version)));
             }
-            self.last_run = run.id;
+            self.consumers.last_run = run.id;
         }
         Ok(())
     }
@@ -281,7 +342,7 @@ impl Run {
         // An open file grows without notices.
         let told = |world: &World, key: &str| {
             !world.obscured.contains(key)
-                && !self.existing.contains(key)
+                && self.existing.iter().all(|(existing, _)| existing != key)
                 && world.objects.get(key).is_none_or(|object| !object.open)
         };
         self.check_inventory("from notices alone", told)?;
@@ -293,40 +354,22 @@ impl Run {
         self.check_inventory("after the daily listing", |_, _| true)?;
 
         self.node.define_trigger("true").await?;
+        for index in 0..STREAMS.len() {
+            self.node.define_stream(index, 0).await?;
+        }
         for _round in 0..4 {
             for index in 0..STREAMS.len() {
-                while self.work(index, true).await? {}
+                while self.work(index, true, None).await? {}
             }
             self.take_in_everything().await?;
             self.node.trigger.retry_parked().await?;
             self.node.trigger.step(&mut Default::default()).await?;
             self.note_runs()?;
         }
-        let (view, world) = (self.node.cache.snapshot()?, self.model.world.lock());
-        let mut inventory = Inventory::open(&view, self.node.location.id)?;
-        for (key, object) in world.objects.iter().filter(|(key, _)| key.starts_with("in/")) {
-            ensure!(self.sinks[0].last(key).is_some(), "lost: {key}");
-            let ordered =
-                matches!(world.flavour, Flavour::Sequenced | Flavour::DataLake) && !world.obscured.contains(key);
-            ensure!(
-                !ordered || self.sinks[0].has(key, |loaded| loaded.life == object.life),
-                "lost: {key} was deleted and written again as {object:?}"
-            );
-            ensure!(
-                self.sinks[1].has(key, |loaded| loaded.version == object.version),
-                "lost: the version {object:?} of {key}"
-            );
-            // Without its notices, a file that took an existing one's place is an overwrite.
-            let may_be_existing = self.existing.contains(key)
-                || world.obscured.contains(key)
-                    && inventory.get(key)?.and_then(|entry| entry.file).is_some_and(|file| file.existing);
-            ensure!(may_be_existing || self.triggered.contains(key), "no run had {key}");
+        let world = self.model.world.lock();
+        for index in 0..STREAMS.len() {
+            self.consumers.check_stream(index, &self.parked(index)?, &world)?;
         }
-        for name in STREAMS {
-            let (parked, ..) =
-                self.node.streams.handle(name).row()?.files(&view, Some(FileState::Parked), None, 9, true)?;
-            ensure!(parked.is_empty(), "no worker failed, yet {name} parked {parked:?}");
-        }
-        Ok(())
+        self.consumers.check_runs(&self.existing, &world)
     }
 }

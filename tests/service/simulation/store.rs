@@ -8,9 +8,9 @@ use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use filetide::cache::Lane;
 use filetide::ingest::Location;
-use filetide::model::notice::Sighting;
+use filetide::model::notice::{Action, Notice, Sighting};
 use filetide::model::wire::Check;
-use filetide::provider::{Delivery, KeyOrder, Outcome, Page, Store, Wiring};
+use filetide::provider::{Delivery, KeyOrder, Outcome, Page, Store, Wanted, Wiring};
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
 
@@ -41,14 +41,29 @@ impl Model {
                 .map(|_| queue.remove(if random.bool() { 0 } else { random.usize(..queue.len()) }))
                 .collect()
         };
-        let messages = taken.iter().map(|notice| Ok(vec![notice.clone()])).collect();
+        let messages = taken.iter().map(|notice| Ok(self.as_sent(notice))).collect();
+        self.world.lock().since_backup.extend(taken.clone());
         let result = location
-            .commit_delivery(Delivery { messages, gap: false, acknowledge: Some(Box::pin(async { Ok(()) })) })
+            .commit_delivery(Delivery {
+                messages,
+                acknowledge: Some(Box::pin(async { Ok(()) })),
+                ..Delivery::default()
+            })
             .await;
         if result.is_err() && self.sabotage != Some(Sabotage::AcknowledgeFirst) {
             self.world.lock().queue.extend(taken);
         }
         result.map(drop)
+    }
+
+    fn as_sent(&self, notice: &Notice) -> Vec<Notice> {
+        match &notice.action {
+            Action::Renamed { from } if self.sabotage == Some(Sabotage::ForgetRenames) && !from.ends_with('/') => vec![
+                Notice { action: Action::Renamed { from: String::new() }, ..notice.clone() },
+                Notice { action: Action::Renamed { from: from.clone() }, key: "out/side".into(), ..notice.clone() },
+            ],
+            _ => vec![notice.clone()],
+        }
     }
 
     fn chance(&self, one_in: u8) -> bool {
@@ -97,6 +112,7 @@ impl Store for ModelStore {
                 let rest = objects.iter().filter(|(key, _)| key.starts_with(prefix) && **key > after);
                 rest.take(PAGE_ROWS).map(|(key, object)| (key.clone(), Some(world.sighting(object)))).collect()
             };
+            rows.iter().for_each(|(key, _)| model.world.lock().blur_if_unnoticed(key));
             let next = rows.get(PAGE_ROWS - 1).map(|(key, _)| key.clone());
             if model.unordered {
                 rows.reverse();
@@ -109,7 +125,8 @@ impl Store for ModelStore {
     async fn probe(&self, key: &str) -> Result<Option<Sighting>> {
         self.0.admit()?;
         let seen = {
-            let world = self.0.world.lock();
+            let mut world = self.0.world.lock();
+            world.blur_if_unnoticed(key);
             world.objects.get(key).map(|object| world.sighting(object))
         };
         if self.0.chance(6) {
@@ -118,13 +135,13 @@ impl Store for ModelStore {
         Ok(seen)
     }
 
-    async fn delete(&self, key: &str, version: &str) -> Result<Outcome> {
+    async fn delete(&self, key: &str, Wanted { version, .. }: &Wanted) -> Result<Outcome> {
         self.0.admit()?;
         if self.0.chance(5) && self.0.world.lock().objects.get(key).is_some_and(|object| !object.open) {
             self.0.world.lock().put(key);
         }
         let Some(object) = self.0.world.lock().objects.get(key).cloned() else { return Ok(Outcome::Gone) };
-        if object.version != version && self.0.sabotage != Some(Sabotage::NoPrecondition) {
+        if object.version != *version && self.0.sabotage != Some(Sabotage::NoPrecondition) {
             return Ok(Outcome::Changed);
         }
         self.0.world.lock().delete(key);
@@ -132,14 +149,14 @@ impl Store for ModelStore {
         self.0.admit().map(|()| Outcome::Done)
     }
 
-    async fn copy(&self, key: &str, version: &str, target: &str) -> Result<Outcome> {
+    async fn copy(&self, key: &str, Wanted { version, .. }: &Wanted, target: &str) -> Result<Outcome> {
         self.0.admit()?;
         let objects = &mut self.0.world.lock().objects;
         Ok(match (objects.get(key).cloned(), objects.get(target)) {
-            (_, Some(there)) if there.version == version => Outcome::Done,
+            (_, Some(there)) if there.version == *version => Outcome::Done,
             (_, Some(_)) => Outcome::Taken,
             (None, _) => Outcome::Gone,
-            (Some(object), _) if object.version != version => Outcome::Changed,
+            (Some(object), _) if object.version != *version => Outcome::Changed,
             (Some(object), None) => objects.insert(target.into(), object).map_or(Outcome::Done, |_| Outcome::Taken),
         })
     }

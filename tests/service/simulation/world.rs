@@ -38,9 +38,12 @@ pub struct Object {
     pub version: String,
     /// New each time that the key is written after being absent.
     pub life: u64,
+    /// New each time that it is written afresh. Growth and renames keep it.
+    pub file: u64,
+    /// Something other than an empty file had this key before it, within this life.
+    pub overwrote: bool,
     pub size: u64,
     pub modified_at: Time,
-    pub created: u64,
     pub open: bool,
     pub older: Option<Box<Object>>,
 }
@@ -54,11 +57,16 @@ pub struct World {
     pub loss: f64,
     /// Keys whose notices do not tell their whole story.
     pub obscured: BTreeSet<String>,
-    /// Lives in which a version was overwritten while a delete was unexplained. Nothing shows which write followed the
-    /// delete, and the later one is taken for an arrival.
-    pub ambiguous: BTreeSet<u64>,
-    /// The keys for which the service holds a delete that it has yet to place.
-    pub unplaced_deletes: BTreeSet<String>,
+    /// Files that the store showed, or that changed again, while a notice of their key was still on its way.
+    pub blurred: BTreeSet<u64>,
+    /// Lives in which a version was deleted by its id, which can bring an older one back.
+    pub uncovered: BTreeSet<u64>,
+    /// Lives that began before the end of the one before could be known.
+    pub hasty: BTreeSet<u64>,
+    /// The keys that have ever been deleted, or that cleanup may have set out to delete.
+    pub ever_emptied: BTreeSet<String>,
+    /// The notices that have been delivered since the last backup, which a restore loses.
+    pub since_backup: Vec<Notice>,
     pub ever_written: BTreeSet<(String, String)>,
     counter: u64,
 }
@@ -67,21 +75,51 @@ pub fn all_keys() -> impl Iterator<Item = String> {
     FOLDERS.into_iter().flat_map(|folder| (0..3).map(move |index| format!("{folder}{index}")))
 }
 
+fn concerns(notice: &Notice, key: &str) -> bool {
+    key.starts_with(&notice.key) || matches!(&notice.action, Action::Renamed { from } if key.starts_with(from))
+}
+
 impl World {
     pub fn new(flavour: Flavour, random: Rng, now: Time) -> World {
-        let (objects, queue, obscured, ambiguous, unplaced_deletes, ever_written) = Default::default();
         World {
             flavour,
             random,
             now,
-            objects,
-            queue,
+            objects: BTreeMap::new(),
+            queue: Vec::new(),
             loss: 1.0,
-            obscured,
-            ambiguous,
-            unplaced_deletes,
-            ever_written,
+            obscured: BTreeSet::new(),
+            blurred: BTreeSet::new(),
+            uncovered: BTreeSet::new(),
+            hasty: BTreeSet::new(),
+            ever_emptied: all_keys().filter(|key| key.contains("cleaned")).collect(),
+            since_backup: Vec::new(),
+            ever_written: BTreeSet::new(),
             counter: 0,
+        }
+    }
+
+    /// Nothing shows which of several writes followed a delete, and any of them may be taken for the arrival.
+    pub fn may_seem_new(&self, key: &str, object: &Object) -> bool {
+        self.ever_emptied.contains(key) || self.obscured.contains(key) || self.blurred.contains(&object.file)
+    }
+
+    pub fn may_seem_overwritten(&self, key: &str, object: &Object) -> bool {
+        let was_hidden = self.obscured.contains(key) || self.blurred.contains(&object.file);
+        object.overwrote || was_hidden || self.hasty.contains(&object.life) || self.uncovered.contains(&object.life)
+    }
+
+    /// A bucket's bytes are not read, so only notices tell a longer file from one that grew.
+    pub fn may_seem_to_continue(&self, old_key: &str, key: &str, object: &Object) -> bool {
+        let was_hidden = self.obscured.contains(key) || self.blurred.contains(&object.file);
+        self.flavour == Flavour::DataLake && old_key == key && was_hidden
+    }
+
+    /// The service has been shown what `key` holds, or its writer has changed it.
+    pub fn blur_if_unnoticed(&mut self, key: &str) {
+        let is_unnoticed = self.queue.iter().any(|notice| concerns(notice, key));
+        if is_unnoticed {
+            self.blurred.extend(self.objects.get(key).map(|object| object.file));
         }
     }
 
@@ -95,9 +133,11 @@ impl World {
         }
     }
 
-    fn lose(&mut self, notice: &Notice) {
-        let from = if let Action::Renamed { from } = &notice.action { from } else { &notice.key };
-        self.obscured.extend(all_keys().filter(|key| key.starts_with(&notice.key) || key.starts_with(from)));
+    pub fn lose(&mut self, notice: &Notice) {
+        for key in all_keys().filter(|key| concerns(notice, key)) {
+            self.blurred.extend(self.objects.get(&key).map(|object| object.file));
+            self.obscured.insert(key);
+        }
     }
 
     fn send(&mut self, action: Action, key: &str) {
@@ -123,7 +163,7 @@ impl World {
         Sighting {
             tag: self.tag(object),
             progress: if data_lake { Progress::Unknown } else { Progress::Finished },
-            origin: data_lake.then(|| object.created.to_be_bytes().into()),
+            created_at: data_lake.then_some(Time(object.file as i64)),
             ..Sighting::finished(object.version.clone(), object.size, object.modified_at)
         }
     }
@@ -131,22 +171,44 @@ impl World {
     fn store(&mut self, key: &str, size: u64, open: bool, appends: bool) -> Object {
         self.counter += 1;
         let old = self.objects.remove(key);
-        let (life, created) = old
-            .as_ref()
-            .map_or((self.counter, self.counter), |old| (old.life, if appends { old.created } else { self.counter }));
-        let deletes = |notice: &Notice| match &notice.action {
-            Action::Renamed { from } => from == key,
-            action => notice.key == key && matches!(action, Action::Removed { .. }),
+        let object = Object {
+            version: format!("v{}", self.counter),
+            life: old.as_ref().map_or(self.counter, |old| old.life),
+            file: old.as_ref().filter(|_| appends).map_or(self.counter, |old| old.file),
+            overwrote: old.as_ref().is_some_and(|old| old.overwrote || !appends),
+            size,
+            modified_at: self.now,
+            open,
+            older: old.filter(|_| self.flavour == Flavour::Versioned).map(Box::new),
         };
-        if old.is_some() && (self.unplaced_deletes.contains(key) || self.queue.iter().any(deletes)) {
-            self.ambiguous.insert(life);
-        }
-        let older = old.filter(|_| self.flavour == Flavour::Versioned).map(Box::new);
-        let object =
-            Object { version: format!("v{}", self.counter), life, size, modified_at: self.now, created, open, older };
-        self.ever_written.insert((key.to_owned(), object.version.clone()));
-        self.objects.insert(key.to_owned(), object.clone());
+        self.place(key, object.clone());
         object
+    }
+
+    fn place(&mut self, key: &str, object: Object) {
+        if self.queue.iter().any(|notice| concerns(notice, key)) {
+            self.hasty.insert(object.life);
+        }
+        if self.obscured.contains(key) {
+            self.blurred.insert(object.file);
+        }
+        self.ever_written.insert((key.to_owned(), object.version.clone()));
+        self.objects.insert(key.to_owned(), object);
+        self.blur_if_unnoticed(key);
+    }
+
+    fn take(&mut self, key: &str) -> Option<Object> {
+        self.blur_if_unnoticed(key);
+        self.ever_emptied.insert(key.to_owned());
+        self.objects.remove(key)
+    }
+
+    fn rename(&mut self, from: &str, to: &str) {
+        let Some(object) = self.take(from) else { return };
+        self.counter += 1;
+        let there = self.objects.get(to);
+        let (life, overwrote) = there.map_or((self.counter, false), |there| (there.life, true));
+        self.place(to, Object { life, overwrote, ..object });
     }
 
     fn announce(&mut self, key: &str, object: &Object, may_extend: bool) {
@@ -161,12 +223,17 @@ impl World {
     }
 
     pub fn put(&mut self, key: &str) {
-        let object = self.store(key, 10, false, false);
+        let object = self.store(key, self.next_size(), false, false);
         self.announce(key, &object, false);
     }
 
+    /// Each is larger than the last, so that an overwrite always looks like growth by its size.
+    fn next_size(&self) -> u64 {
+        self.counter + 1
+    }
+
     pub fn delete(&mut self, key: &str) {
-        if let Some(object) = self.objects.remove(key) {
+        if let Some(object) = self.take(key) {
             self.send(Action::Removed { tag: self.tag(&object).filter(|_| self.flavour == Flavour::Generations) }, key);
         }
     }
@@ -179,18 +246,19 @@ impl World {
         match (self.flavour, self.random.u8(..10), self.objects.get(key).cloned()) {
             (_, 0..3, Some(_)) => self.delete(key),
             (Flavour::Versioned, 3, Some(object)) => {
-                self.objects.remove(key);
-                self.ambiguous.insert(object.life);
+                self.take(key);
+                self.uncovered.insert(object.life);
                 self.objects.extend(object.older.clone().map(|older| (key.clone(), *older)));
                 self.send(Action::Removed { tag: self.tag(&object) }, key);
             }
             (Flavour::Versioned, 4, Some(Object { older: Some(older), .. })) => {
-                self.ambiguous.insert(older.life);
+                self.uncovered.insert(older.life);
+                self.ever_emptied.insert(key.clone());
                 self.objects.get_mut(key).unwrap().older = older.older.clone();
                 self.send(Action::Removed { tag: self.tag(&older) }, key);
             }
             (Flavour::DataLake, roll, Some(object)) if object.open => {
-                let object = self.store(key, object.size + 10, roll < 6, true);
+                let object = self.store(key, self.next_size(), roll < 6, true);
                 if !object.open {
                     self.announce(key, &object, true);
                 }
@@ -198,12 +266,15 @@ impl World {
             (Flavour::DataLake, 3, Some(_))
                 if key != other && self.objects.get(other).is_none_or(|there| !there.open) =>
             {
-                self.objects.remove(key);
-                self.store(other, 10, false, false);
+                self.rename(key, other);
                 self.send(Action::Renamed { from: key.clone() }, other);
             }
             (Flavour::DataLake, 4, Some(_)) => self.rename_folder(&key[..key.len() - 1], &other[..other.len() - 1]),
-            (Flavour::DataLake, 5..8, None) => {
+            (Flavour::DataLake, 5..7, Some(_)) => {
+                let object = self.store(key, self.next_size(), false, true);
+                self.announce(key, &object, true);
+            }
+            (Flavour::DataLake, 5..8, _) => {
                 self.store(key, 0, true, false);
                 self.send(Action::Opened { anew: true }, key);
             }
@@ -216,13 +287,8 @@ impl World {
         if self.objects.keys().any(|key| key.starts_with(to)) {
             return;
         }
-        for (key, object) in self.objects.extract_if(.., |key, _| key.starts_with(from)).collect::<Vec<_>>() {
-            let target = key.replacen(from, to, 1);
-            self.counter += 1;
-            // Its files send no notices, so nothing shows that one was absent for a moment.
-            self.obscured.extend([key, target.clone()]);
-            self.ever_written.insert((target.clone(), object.version.clone()));
-            self.objects.insert(target, Object { life: self.counter, ..object });
+        for key in all_keys().filter(|key| key.starts_with(from)) {
+            self.rename(&key, &key.replacen(from, to, 1));
         }
         self.send(Action::Renamed { from: from.into() }, to);
     }

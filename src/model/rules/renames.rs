@@ -1,0 +1,69 @@
+//! Carries what is known of a file from its old key to its new one.
+
+use super::Rules;
+use crate::model::Time;
+use crate::model::entry::{Entry, Incoming, Open};
+use crate::model::notice::{Order, Sighting};
+
+/// Bounds an entry. A file that is pushed out arrives as a new one, should it be the one that stays.
+const MAX_INCOMING: usize = 8;
+
+impl Rules {
+    pub(super) fn moved_out(&mut self, entry: &mut Entry, key: String, time: Option<Time>) {
+        // A file that was renamed here and on again, before it could be announced, is known by its key before.
+        let mut moving = std::mem::take(&mut entry.incoming);
+        // On disk, what was renamed here may continue the announced file. Its bytes will tell.
+        let may_be_continued = entry.file.as_ref().is_some_and(|file| file.disk.is_some());
+        if moving.is_empty() || may_be_continued {
+            moving.splice(..0, claim_file(entry, &key, time));
+        }
+        self.in_transit.insert(key, moving);
+        self.touch(entry);
+    }
+
+    pub(super) fn moved_in(&mut self, entry: &mut Entry, from: &str, order: &Order) {
+        let moving = self.in_transit.remove(from).unwrap_or_default();
+        match order {
+            Order::Live => {
+                entry.incoming.extend(moving);
+                entry.incoming.drain(..entry.incoming.len().saturating_sub(MAX_INCOMING));
+                entry.open = Some(Open { since: self.now, anew: true, ..Open::default() });
+                entry.probe_at = Some(self.now + self.policy.settle);
+            }
+            // The key has been written again since, or this is a repeat.
+            Order::Sequenced(sequencer) if entry.newest.as_ref().is_some_and(|newest| sequencer <= newest) => return,
+            _ if moving.is_empty() => return,
+            _ => entry.incoming = moving,
+        }
+        self.touch(entry);
+    }
+}
+
+/// The file that a rename at `time` can have taken from this key.
+fn claim_file(entry: &mut Entry, key: &str, time: Option<Time>) -> Option<Incoming> {
+    let file = entry.latest_file()?;
+    let is_own_copy = file.written == 0;
+    // A bucket's notices come in any order, so the key may hold a later file by now, or still show one that an earlier
+    // rename took. To mistake either for the renamed file would have a sink remove rows that must stay.
+    let is_later_file = time.is_some_and(|time| file.modified_at > time);
+    let is_another = file.disk.is_none() && (is_later_file || entry.moved_away);
+    if is_own_copy || is_another {
+        return None;
+    }
+    let moving = Incoming { from: key.to_owned(), file: file.clone() };
+    entry.moved_away = true;
+    Some(moving)
+}
+
+/// Takes the renamed file from a bucket's entry, if `seen` is that file.
+pub(super) fn take_moved_in_bucket(entry: &mut Entry, seen: &Sighting) -> Option<Incoming> {
+    entry.incoming.pop().filter(|incoming| {
+        let before = &incoming.file;
+        let checksums_differ = before.checksum.zip(seen.checksum).is_some_and(|(old, new)| old != new);
+        let creation_is_kept = before.created_at.is_some() && before.created_at == seen.created_at;
+        // Azure keeps the ETag in a rename, but does not promise to.
+        let is_unchanged = before.version == seen.version || (before.size == seen.size && !checksums_differ);
+        let has_grown = before.unclosed && creation_is_kept && seen.size > before.size;
+        is_unchanged || has_grown
+    })
+}
