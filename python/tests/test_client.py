@@ -183,3 +183,18 @@ def test_the_local_token_is_for_loopback_only(tmp_path, monkeypatch):
 def test_the_client_imports_no_extra():
     code = "import filetide, sys; print(sorted({'pyarrow', 'boto3', 'pyspark', 'deltalake'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_a_file_names_the_delivery_that_it_replaces(lake):
+    stream = lake.stream()
+    lake.land({"a": b"1"})
+    first = stream.next().batch
+    first.commit()
+    cursor = lake.client.events(lake.path, start="now").cursor
+    lake.bucket.rename("in/a", "in/b")
+    lake.catch_up()
+    (renamed,) = stream.next().batch.files
+    (event,) = [event for event in lake.client.events(lake.path, cursor=cursor).events if event.kind == "created"]
+    assert first.files[0].replaced is None
+    assert (renamed.url, renamed.replaces) == (lake.url("b"), True)
+    assert renamed.replaced == event.replaced == first.files[0].delivery

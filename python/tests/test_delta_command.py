@@ -62,3 +62,14 @@ def test_memory_does_not_grow_with_a_file(lake, table):
 
     small = peak_mebibytes(200)
     assert peak_mebibytes(800) - small < 300
+
+
+@pytest.mark.parametrize(
+    ("words", "choice"), [([], True), (["true"], True), (["false"], False), (["as_new"], "as_new"), (["unset"], None)]
+)
+def test_the_choices_for_overwrites(lake, table, words, choice):
+    lake.stream(allow_overwrites=not choice)
+    command = [PYTHON, "-m", "filetide.delta", "--allow-overwrites", *words, "sales"]
+    result = run(lake, table, "--format", "csv", command=command)
+    assert result.returncode == 0, result.stderr
+    assert lake.client.stream("sales").settings.get("allow_overwrites") == choice

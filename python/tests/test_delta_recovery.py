@@ -105,7 +105,7 @@ def test_a_stream_that_is_made_again_or_renamed_repeats_nothing(lake, table):
 
 def test_the_tables_rows_are_not_searched_while_batches_follow_each_other(lake, table, monkeypatch):
     searched = []
-    monkeypatch.setattr(Table, "versions", lambda _, urls: searched.extend(urls) or {})
+    monkeypatch.setattr("filetide.delta.table._query", lambda _, query: searched.append(query))
     for id in (1, 2):
         lake.land_ids(id)
         drain(lake.stream(), table)

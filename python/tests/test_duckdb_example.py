@@ -41,3 +41,28 @@ def test_a_rewritten_file_replaces_its_rows_unless_it_is_unreadable(lake, tmp_pa
     lake.land({"a.csv": reading(10), "b.csv": reading("high")})
     main(lake.path, database)
     assert heights(database) == [2, 10]
+
+
+@pytest.mark.on("folder", "s3")
+def test_a_name_that_is_used_again_keeps_its_earlier_days(lake, tmp_path):
+    database = str(tmp_path / "tides.duckdb")
+    lake.land({"a.csv": reading(1)})
+    main(lake.path, database)
+    lake.remove("a.csv")
+    lake.land({"a.csv": reading(1)})
+    main(lake.path, database)
+    assert heights(database) == [1, 1]
+    lake.land({"a.csv": reading(20)})
+    main(lake.path, database)
+    assert heights(database) == [1, 20]
+
+
+def test_a_rebuilt_service_repeats_nothing(lake, tmp_path):
+    database = str(tmp_path / "tides.duckdb")
+    lake.land({"a.csv": reading(1), "b.csv": reading(2)})
+    main(lake.path, database)
+    lake.lose_disk()
+    lake.bucket.append("in/b.csv", b"north-pier,2026-03-14T04:12:00Z,3\n")
+    lake.start()
+    main(lake.path, database)
+    assert heights(database) == [1, 2, 3]

@@ -19,7 +19,7 @@ from filetide.errors import (
     Unauthorized,
     Unavailable,
 )
-from filetide.model import Event, EventPage, File
+from filetide.model import Delivery, Event, EventPage, File
 from filetide.stream import Offer, Stream, StreamOptions
 from filetide.trigger import Trigger
 
@@ -37,6 +37,7 @@ __all__ = [
     "Conflict",
     "CursorExpired",
     "CursorInvalid",
+    "Delivery",
     "Event",
     "EventPage",
     "File",

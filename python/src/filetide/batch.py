@@ -15,7 +15,8 @@ class Batch:
     """Files that the service offers, unchanged, until they are committed.
 
     `(history, id)` never names two different batches. A batch continues `(previous_history, id - 1)`; a sink that
-    last saw anything else has met a restored or rebuilt service, and must compare files by url and version.
+    last saw anything else has met a restored or rebuilt service, and may be offered files that it has, under
+    another `discovered_at`.
     """
 
     def __init__(self, transport: Transport, stream_route: str, body: Json) -> None:

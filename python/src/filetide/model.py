@@ -7,6 +7,19 @@ from typing import Any, Literal
 Json = dict[str, Any]
 
 
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """The identity of a file as it was delivered. One name can hold many files in turn, even with equal versions."""
+
+    url: str
+    version: str
+    discovered_at: datetime
+
+    @staticmethod
+    def from_json(body: Json) -> "Delivery":
+        return Delivery(body["url"], body["version"], datetime.fromisoformat(body["discovered_at"]))
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class File:
     """One version of one file. `url` is never percent-encoded."""
@@ -19,6 +32,12 @@ class File:
     discovered_at: datetime
     replaces: bool = False
     """The file was delivered before, and this delivery stands in for that one."""
+    replaced: Delivery | None = None
+    """That one delivery. It has another URL after a rename, and is this very delivery in a replay."""
+
+    @property
+    def delivery(self) -> Delivery:
+        return Delivery(self.url, self.version, self.discovered_at)
 
     @staticmethod
     def from_json(body: Json) -> "File":
@@ -52,4 +71,5 @@ def _file_fields(body: Json) -> Json:
         "modified_at": datetime.fromisoformat(body["modified_at"]),
         "discovered_at": datetime.fromisoformat(body["discovered_at"]),
         "replaces": body.get("replaces", False),
+        "replaced": Delivery.from_json(body["replaced"]) if body.get("replaced") else None,
     }

@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 
 from filetide.batch import Batch
 from filetide.errors import FiletideError, NotFound
-from filetide.model import Json
+from filetide.model import File, Json
 from filetide.transport import LONG_POLL_SECONDS, Transport, log, route
 
 _LONGEST_CLEANUP_SECONDS = 24 * 3600
@@ -22,7 +22,8 @@ class CleanSource(TypedDict, total=False):
 
 class StreamOptions(TypedDict, total=False):
     include_existing_files: bool
-    allow_overwrites: bool
+    allow_overwrites: bool | Literal["as_new"] | None
+    """An overwritten file is parked (None), passed over (False), replaces the earlier one (True) or is a new one."""
     glob: str | None
     include_hidden: bool
     modified_after: str | datetime | None
@@ -115,6 +116,11 @@ class Stream:
     def files(self, state: str | None = None) -> Iterator[Json]:
         """The stream's record of each file, or of those in one `state`, such as `parked`."""
         return self._transport.pages(f"{self._route}/files", {"state": state})
+
+    def is_current(self, file: File) -> bool:
+        """The service knows of no later file under that name, and of no delete."""
+        current = self._transport.call("GET", "/v1/explain", query={"url": file.url}).get("file")
+        return current is not None and File.from_json(current).discovered_at <= file.discovered_at
 
     def retry(self, urls: Iterable[str] | None = None) -> Json:
         """Offers parked files again: those named, or all."""

@@ -6,6 +6,7 @@ import shutil
 from filetide import Client
 from harness.bucket import PREFIX
 from harness.service import TOKEN, Service
+from support.folder import version
 
 
 class Lake(Service):
@@ -51,6 +52,23 @@ class Lake(Service):
     def land_ids(self, *ids: int, folder: str = "") -> None:
         self.land({f"{folder}{id}.json": json_lines({"id": id}) for id in ids})
 
+    def remove(self, name: str) -> None:
+        self.bucket.delete(PREFIX + name)
+        self.wait_for(lambda: name not in self._versions(), f"the service to see {name} go")
+
+    def catch_up(self) -> None:
+        """Waits until the service knows a folder as it is."""
+        root = self.bucket.path / PREFIX
+        there = {str(path.relative_to(root)): version(path) for path in root.rglob("[!.]*") if path.is_file()}
+
+        def known():
+            return {name: version for name, (_, version) in self._versions().items() if name[0] != "."}
+
+        self.wait_for(lambda: known() == there, lambda: f"the service to see {there}, not {known()}")
+
+    def replay(self, stream: str = "sales") -> None:
+        self.call("POST", f"streams/{stream}/replay", {})
+
     def states(self, stream: str = "sales") -> dict[str, str]:
         return {file["url"].removeprefix(self.path): file["state"] for file in self.client.stream(stream).files()}
 
@@ -66,6 +84,10 @@ class Lake(Service):
 
     def _versions(self) -> dict[str, tuple[int, str]]:
         return {file.url.removeprefix(self.path): (file.size, file.version) for file in self.client.files(self.path)}
+
+
+def ids(*values: int) -> bytes:
+    return json_lines(*({"id": value} for value in values))
 
 
 def json_lines(*records: dict) -> bytes:

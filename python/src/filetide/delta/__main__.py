@@ -6,6 +6,7 @@ import json
 import logging
 import signal
 import sys
+from itertools import zip_longest
 from typing import Any, get_args
 
 from deltalake.exceptions import DeltaError
@@ -20,11 +21,12 @@ from filetide.stream import StreamOptions
 _SPELLING = {name: "--" + name.replace("_", "-") for name in ("format", *ReadKeywords.__annotations__)} | {
     "malformed=rescue": "--malformed rescue"
 }
+_OVERWRITES: dict[str, bool | str | None] = {"true": True, "false": False, "as_new": "as_new", "unset": None}
 
 
 def main() -> int:
     parser = _parser()
-    arguments = vars(parser.parse_args())
+    arguments = vars(parser.parse_args(_with_overwrites_spelled_out(sys.argv[1:])))
     logging.basicConfig(format="%(message)s")
     logging.getLogger("filetide").setLevel(logging.INFO)
     # Unwinds like Ctrl-C, which releases the batch and removes the downloads.
@@ -91,7 +93,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--glob", metavar="PATTERN", help="only the files that match")
     add("--include-existing-files", action=argparse.BooleanOptionalAction, help="for a new stream; on by default")
     add("--include-hidden", action="store_true", help="also names that start with . or _")
-    add("--allow-overwrites", action="store_true", help="replace a file's rows when it is rewritten")
+    add(
+        "--allow-overwrites",
+        nargs="?",
+        const=True,
+        type=_overwrites,
+        metavar="|".join(_OVERWRITES),
+        help="an overwritten file replaces its rows (true), is passed over (false), is added (as_new) or is parked",
+    )
     add("--modified-after", metavar="TIME")
     add("--modified-before", metavar="TIME")
     add("--max-files-per-batch", type=int, metavar="N")
@@ -132,6 +141,20 @@ def _parser() -> argparse.ArgumentParser:
     for name, text in (("storage", "for the table and the files"), ("source", "for the files instead")):
         add(f"--{name}-option", dest=f"{name}_options", action="append", type=_pair, metavar="KEY=VALUE", help=text)
     return parser
+
+
+def _with_overwrites_spelled_out(words: list[str]) -> list[str]:
+    """Keeps a bare `--allow-overwrites` from taking the stream, the path or the table for its value."""
+    return [
+        "--allow-overwrites=true" if word == "--allow-overwrites" and following not in _OVERWRITES else word
+        for word, following in zip_longest(words, words[1:])
+    ]
+
+
+def _overwrites(text: str) -> bool | str | None:
+    if text not in _OVERWRITES:
+        raise argparse.ArgumentTypeError(f"expected one of {', '.join(_OVERWRITES)}")
+    return _OVERWRITES[text]
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -19,7 +19,7 @@ class Ledger:
     history: int = 0
     """A digest, since a transaction holds only a number."""
     newest: int = 0
-    """No file in the table was modified after this time."""
+    """No file in the table was modified or discovered after this time."""
     doubt_until: int = 0
     """Files modified up to this time may be in the table already, from before a restore or a rebuild."""
 
@@ -40,15 +40,25 @@ class Ledger:
     def after(self, batch: Batch, *, table_has_rows: bool) -> "Ledger":
         newest = max(self.newest, int(time.time()))
         broken = table_has_rows and not (self.is_at(batch) or self.leads_to(batch))
+        times = [max(file.modified_at, file.discovered_at) for file in batch.files]
         return Ledger(
             batch=batch.id,
             history=_digest(batch.history),
-            newest=max([newest, *(int(file.modified_at.timestamp()) for file in batch.files)]),
+            newest=max([newest, *(int(moment.timestamp()) for moment in times)]),
             doubt_until=newest + _TIME_MARGIN_SECONDS if broken else self.doubt_until,
         )
 
     def doubts(self, file: File) -> bool:
         return self.doubt_until > 0 and file.modified_at.timestamp() <= self.doubt_until
+
+    def precedes_break(self, seconds: float) -> bool:
+        """That time lies before the last restore or rebuild was noticed, so the service may have forgotten it."""
+        return self.doubt_until > 0 and int(seconds) <= self.doubt_until - _TIME_MARGIN_SECONDS
+
+
+def unstamped_app_id(stream: str) -> str:
+    """Holds the time up to which the stream's rows may lack a stamp. Apart from the ledger, as it is seldom read."""
+    return f"filetide:{stream}:unstamped_until"
 
 
 def _app_ids(stream: str) -> dict[str, str]:

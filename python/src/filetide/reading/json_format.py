@@ -77,6 +77,10 @@ class _Scanner:
 
     def peek(self) -> str:
         """Moves to the next character that is not white space. Empty at the end."""
+        # The usual case, which a search would slow down.
+        if self._buffer.startswith("\n{", self._at):
+            self._at += 1
+            return "{"
         while not (found := _NOT_SPACE.search(self._buffer, self._at)):
             self._at = len(self._buffer)
             if not self._read_more():

@@ -1,6 +1,6 @@
 """Reads one file at a time into rows of a given schema."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 from urllib.parse import unquote
@@ -17,6 +17,7 @@ from filetide.reading.scalars import to_json
 from filetide.reading.schema import (
     METADATA,
     RESCUED_DATA,
+    SOURCE_DELIVERY,
     SOURCE_FILE,
     SOURCE_REPLACES,
     SOURCE_VERSION,
@@ -78,8 +79,13 @@ class Reader:
         found = widen(pa.struct(FIXED_SCHEMAS.get(self.options.format, [])), found)
         return extend(known, self.data_fields(with_hints(found, self.options)))
 
-    def rows(self, bundle: Sequence[Part], schema: pa.Schema) -> pa.RecordBatch:
-        """The chunks in `schema`. Raises `Unreadable` rather than drop a value of one of its columns."""
+    def rows(
+        self, bundle: Sequence[Part], schema: pa.Schema, stamps: Mapping[str, str] | None = None
+    ) -> pa.RecordBatch:
+        """The chunks in `schema`. Raises `Unreadable` rather than drop a value of one of its columns.
+
+        `stamps` gives `_source_delivery` for each URL.
+        """
         chunk = joined(bundle)
         fields = self.data_fields(schema)
         rescuing = self.rescued_column in schema.names
@@ -96,11 +102,10 @@ class Reader:
                 f"{to_json(misfits[min(misfits)])[:200]} does not fit the schema",
                 f"add the string column {self.rescued_column} to keep such values",
             )
+        part_of_row = _part_of_each_row(bundle)
         for field in self.provenance:
-            values = pa.array([_describe(file, field.name) for file, _ in bundle], field.type)
-            columns[field.name] = pa.concat_arrays(
-                [pa.repeat(value, part.length) for value, (_, part) in zip(values, bundle, strict=True)]
-            )
+            values = pa.array([_describe(file, field.name, stamps or {}) for file, _ in bundle], field.type)
+            columns[field.name] = values.take(part_of_row)
         for field in schema:
             _require_values(field, columns[field.name])
         return pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)
@@ -137,10 +142,17 @@ def _as_json(misfits: Misfits, length: int) -> pa.Array:
     return pa.array([to_json(misfits[row]) if row in misfits else None for row in range(length)], pa.string())
 
 
-def _describe(file: File, column: str) -> Any:
+def _part_of_each_row(bundle: Sequence[Part]) -> pa.Array:
+    if len(bundle) == 1:
+        return pa.repeat(0, bundle[0][1].length)
+    return pa.array([index for index, (_, part) in enumerate(bundle) for _ in range(part.length)], pa.int64())
+
+
+def _describe(file: File, column: str, stamps: Mapping[str, str]) -> Any:
     return {
         SOURCE_FILE.name: file.url,
         SOURCE_VERSION.name: file.version,
+        SOURCE_DELIVERY.name: stamps.get(file.url),
         SOURCE_REPLACES.name: file.replaces,
         METADATA.name: (file.url, file.url.rpartition("/")[2], file.size, file.modified_at),
     }[column]

@@ -11,6 +11,7 @@ from filetide.reading.options import ReadOptions
 RESCUED_DATA = "_rescued_data"
 SOURCE_FILE = pa.field("_source_file", pa.string())
 SOURCE_VERSION = pa.field("_source_version", pa.string())
+SOURCE_DELIVERY = pa.field("_source_delivery", pa.string())
 SOURCE_REPLACES = pa.field("_source_replaces", pa.bool_())
 METADATA = pa.field(
     "_metadata",

@@ -38,11 +38,14 @@ class Storage:
             on_failure.pop_all()
             return copy
 
-    def download(self, file: File, sink: IO[bytes]) -> None:
-        """Writes `file` to `sink`. After an error, whatever the sink holds is worthless."""
+    def download(self, file: File, sink: IO[bytes]) -> int | None:
+        """Writes `file` to `sink`. After an error, whatever the sink holds is worthless.
+
+        Returns the birth time of a file on disk, in nanoseconds, where the file system keeps one.
+        """
         place = Place.parse(file.url)
         try:
-            self._store(place).download(place.key, file.version, sink)
+            return self._store(place).download(place.key, file.version, sink)
         except Missing:
             # Otherwise a worker that lacks the folder would report every file as gone.
             if place.provider == "local" and not os.path.isdir(root := place.key.removesuffix(file.key)):

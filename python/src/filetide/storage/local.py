@@ -4,18 +4,33 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from filetide.storage.base import Denied, Missing, Superseded
+from filetide.storage.birth import birth_time
+
+
+class DiskVersion(NamedTuple):
+    size: int
+    modified_ns: int
+    inode: int
+
+    @staticmethod
+    def parse(version: str) -> "DiskVersion":
+        # A time before 1970 has a hyphen of its own.
+        size, _, rest = version.partition("-")
+        modified_ns, _, inode = rest.rpartition("-")
+        return DiskVersion(int(size), int(modified_ns), int(inode))
 
 
 class LocalStore:
-    def download(self, key: str, version: str, sink: IO[bytes]) -> None:
+    def download(self, key: str, version: str, sink: IO[bytes]) -> int | None:
         with _open(key) as source:
             _expect(source, version)
             shutil.copyfileobj(source, sink)
             # A writer may have been at work during the copy.
             _expect(source, version)
+            return birth_time(source.fileno())
 
     def get(self, key: str) -> bytes:
         return Path(key).read_bytes()
