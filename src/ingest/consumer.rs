@@ -143,6 +143,9 @@ impl Location {
                 }
             }
         }
+        if self.config.queue == QueueSource::Watch {
+            self.claim_files_in_transit(&mut observations)?;
+        }
         self.cache.observe(Lane::Live, observations).await?;
         let now = self.now();
         times.into_iter().for_each(|time| self.vitals.delay.observe(now.since(time).as_secs_f64()));

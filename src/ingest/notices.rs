@@ -1,8 +1,10 @@
 //! Turns a notice into evidence about the location's own keys.
 
+use std::collections::HashMap;
+
 use super::Location;
 use crate::cache::{Inventory, Observations, Subtree};
-use crate::model::notice::{Action, Notice, Order, Write};
+use crate::model::notice::{Action, IN_TRANSIT, Notice, Order, Watched, Write};
 use crate::model::rules::Evidence;
 use crate::model::url::Provider;
 use crate::model::{Result, Time};
@@ -21,6 +23,11 @@ struct Context {
 impl Context {
     fn is_live(&self) -> bool {
         self.order == Order::Live
+    }
+
+    /// A file in transit has no key yet that could be looked at, so it must not wait there as a watch's files do.
+    fn order_at(&self, target: &str) -> Order {
+        if target.starts_with(IN_TRANSIT) { Order::Unknown } else { self.order.clone() }
     }
 
     /// For a key that the notice's sequencer does not belong to.
@@ -57,6 +64,31 @@ impl Location {
         Ok(())
     }
 
+    /// Puts a rename before each of a watch's looks that has found a file in transit.
+    pub(super) fn claim_files_in_transit(&self, observations: &mut Observations) -> Result<()> {
+        let mut in_transit = HashMap::new();
+        Inventory::open(&self.cache.snapshot()?, self.id)?.scan(IN_TRANSIT, None, |key, entry| {
+            let disks = entry.incoming.into_iter().filter_map(|incoming| incoming.file.disk);
+            in_transit.extend(disks.map(|disk| (disk.inode, (key.to_owned(), disk))));
+            Ok(true)
+        })?;
+        if in_transit.is_empty() {
+            return Ok(());
+        }
+        for (key, evidence) in std::mem::take(&mut observations.evidence) {
+            if let Evidence::Notice { action: Action::Watched(Watched { sighting: Some(seen), .. }), .. } = &evidence
+                && let Some(look) = &seen.disk
+                && let Some((from, disk)) = in_transit.remove(&look.file.inode)
+                && look.file.is_same_inode(&disk)
+            {
+                observations.evidence.push((from.clone(), Evidence::MovedOut { key: from.clone(), time: None }));
+                observations.evidence.push((key.clone(), Evidence::MovedIn { from, order: Order::Live }));
+            }
+            observations.evidence.push((key, evidence));
+        }
+        Ok(())
+    }
+
     fn holds(&self, key: &str) -> bool {
         !key.is_empty() && key.starts_with(self.config.root.key_prefix()) && !is_own(key)
     }
@@ -90,7 +122,7 @@ impl Location {
             self.note_if_own(to);
             return leaves;
         }
-        evidence.push((to.clone(), Evidence::MovedIn { from, order: context.order.clone() }));
+        evidence.push((to.clone(), Evidence::MovedIn { from, order: context.order_at(&to) }));
         if !context.is_live() {
             // The notice has no version, so the store is asked. A watch looks for itself.
             let action = Action::Written(Write::default());
@@ -109,7 +141,7 @@ impl Location {
         observations.gap |= from.is_empty();
         let target = self.own_part(to);
         if let Some(source) = self.own_part(from).filter(|_| target.is_some()) {
-            let order = if context.is_live() { Order::Live } else { Order::Unknown };
+            let order = if context.is_live() { context.order_at(to) } else { Order::Unknown };
             for key in self.keys_below(&source, MAX_FOLDER_FILES)?.0 {
                 let renamed = format!("{to}{}", &key[from.len()..]);
                 if self.holds(&renamed) {

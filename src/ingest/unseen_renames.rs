@@ -23,8 +23,12 @@ pub struct HeldRow {
 
 pub fn is_stranger(seen: &Sighting, entry: Option<&Entry>) -> bool {
     let Some(look) = &seen.disk else { return false };
-    let known = entry.and_then(Entry::latest_file).and_then(|file| file.disk.as_ref());
+    let known = entry.and_then(own_file).and_then(|file| file.disk.as_ref());
     known.is_none_or(|disk| !look.file.is_same_inode(disk))
+}
+
+fn own_file(entry: &Entry) -> Option<&Announced> {
+    entry.latest_file().filter(|_| !entry.moved_away)
 }
 
 /// The evidence of the renames that explain any of the rows.
@@ -35,11 +39,16 @@ pub fn find(view: &impl View, location: LocationId, prefix: &str, rows: &[HeldRo
     let by_inode: HashMap<u64, &HeldRow> = single.collect();
     let (mut departures, mut arrivals) = (Vec::new(), Vec::new());
     Inventory::open(view, location)?.scan(prefix, None, |key, entry| {
-        let Some(file) = entry.latest_file().filter(|_| !entry.moved_away) else { return Ok(true) };
-        let row = file.disk.as_ref().and_then(|disk| by_inode.get(&disk.inode));
-        if let Some(row) = row.filter(|row| row.key != key && is_same_file(file, &row.seen)) {
+        let mut files = own_file(&entry).into_iter().chain(entry.incoming.iter().map(|incoming| &incoming.file));
+        let new_place = files.find_map(|file| {
+            let row = by_inode.get(&file.disk.as_ref()?.inode)?;
+            (row.key != key && is_same_file(file, &row.seen)).then_some(row)
+        });
+        if let Some(row) = new_place {
             departures.push((key.to_owned(), Evidence::MovedOut { key: key.to_owned(), time: None }));
-            departures.push((key.to_owned(), Evidence::Suspect));
+            if !entry.is_tombstone() {
+                departures.push((key.to_owned(), Evidence::Suspect));
+            }
             arrivals.push((row.key.clone(), Evidence::MovedIn { from: key.to_owned(), order: Order::Unknown }));
         }
         Ok(true)

@@ -66,6 +66,10 @@ pub fn bare_etag(etag: &str) -> String {
     etag.trim_matches('"').to_owned()
 }
 
+/// A file that is moved into a folder so new that it is not watched yet is reported only as gone. The watch renames it
+/// to a key below this, which no real file can have, until a look finds its inode again.
+pub const IN_TRANSIT: &str = "\0in transit/";
+
 /// One provider notification in provider-neutral form.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {

@@ -353,3 +353,19 @@ async fn a_file_that_is_moved_out_and_in_again_arrives_again() {
     service.rename("../outside", "a");
     assert_eq!(table.load().await, ["rows", "rows"]);
 }
+
+#[tokio::test]
+async fn files_that_are_moved_into_a_folder_before_it_is_watched_keep_their_rows_once() {
+    let (service, mut table) = start().await;
+    service.write("a", "file");
+    service.write("d/b", "in a folder");
+    table.load().await;
+    service.signal(Signal::STOP);
+    fs::create_dir(service.path("in/new")).unwrap();
+    service.rename("a", "new/a");
+    service.rename("d", "new/d");
+    service.write("a", "next");
+    service.signal(Signal::CONT);
+    assert_eq!(table.load().await, ["file", "in a folder", "next"]);
+    assert_eq!(table.deliveries.len(), 5);
+}

@@ -32,7 +32,7 @@ pub struct Entry {
     /// Cleanup is about to copy a file of this size here, which is no arrival.
     pub expected_copy: Option<u64>,
     pub departed: Option<Box<Departed>>,
-    /// Oldest first. On disk there can be several, when one file is renamed onto another that is not announced yet.
+    /// Oldest first. There can be several, when one file is renamed onto another that is not announced yet.
     pub incoming: Vec<Incoming>,
     /// A rename has taken `file`, or `departed`, to another key. No second rename can have done so too.
     pub moved_away: bool,

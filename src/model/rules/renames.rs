@@ -26,15 +26,15 @@ impl Rules {
         match order {
             Order::Live => {
                 entry.incoming.extend(moving);
-                entry.incoming.drain(..entry.incoming.len().saturating_sub(MAX_INCOMING));
                 entry.open = Some(Open { since: self.now, anew: true, ..Open::default() });
                 entry.probe_at = Some(self.now + self.policy.settle);
             }
             // The key has been written again since, or this is a repeat.
             Order::Sequenced(sequencer) if entry.newest.as_ref().is_some_and(|newest| sequencer <= newest) => return,
             _ if moving.is_empty() => return,
-            _ => entry.incoming = moving,
+            _ => entry.incoming.extend(moving),
         }
+        entry.incoming.drain(..entry.incoming.len().saturating_sub(MAX_INCOMING));
         self.touch(entry);
     }
 }
@@ -43,11 +43,10 @@ impl Rules {
 fn claim_file(entry: &mut Entry, key: &str, time: Option<Time>) -> Option<Incoming> {
     let file = entry.latest_file()?;
     let is_own_copy = file.written == 0;
-    // A bucket's notices come in any order, so the key may hold a later file by now, or still show one that an earlier
-    // rename took. To mistake either for the renamed file would have a sink remove rows that must stay.
+    // A bucket's notices come in any order, so the key may hold a later file by now. To mistake that, or one that an
+    // earlier rename took, for the renamed file would have a sink remove rows that must stay.
     let is_later_file = time.is_some_and(|time| file.modified_at > time);
-    let is_another = file.disk.is_none() && (is_later_file || entry.moved_away);
-    if is_own_copy || is_another {
+    if is_own_copy || is_later_file || entry.moved_away {
         return None;
     }
     let moving = Incoming { from: key.to_owned(), file: file.clone() };
@@ -57,7 +56,7 @@ fn claim_file(entry: &mut Entry, key: &str, time: Option<Time>) -> Option<Incomi
 
 /// Takes the renamed file from a bucket's entry, if `seen` is that file.
 pub(super) fn take_moved_in_bucket(entry: &mut Entry, seen: &Sighting) -> Option<Incoming> {
-    entry.incoming.pop().filter(|incoming| {
+    std::mem::take(&mut entry.incoming).into_iter().rfind(|incoming| {
         let before = &incoming.file;
         let checksums_differ = before.checksum.zip(seen.checksum).is_some_and(|(old, new)| old != new);
         let creation_is_kept = before.created_at.is_some() && before.created_at == seen.created_at;

@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use fastrand::Rng;
-use filetide::cache::Cache;
+use filetide::cache::{Cache, Inventory};
 use filetide::config::{Config, Surroundings};
 use filetide::ingest::{Location, Sites};
 use filetide::model::Interval;
@@ -138,6 +138,10 @@ impl FolderRun {
                 self.write().await?
             } else {
                 self.serve().await?
+            }
+            if let (Ok(key), Some(node)) = (std::env::var("FILETIDE_KEY"), &self.node) {
+                let entry = Inventory::open(&node.cache.snapshot()?, node.location.id)?.get(&key)?;
+                self.trace.push(format!("  {entry:?}"));
             }
             for key in KEYS.into_iter().filter(|key| !self.is_open(key)).collect::<Vec<_>>() {
                 self.finished.extend(fs::read_to_string(self.path(key)));

@@ -63,7 +63,7 @@ pub struct World {
     pub uncovered: BTreeSet<u64>,
     /// Lives that began before the end of the one before could be known.
     pub hasty: BTreeSet<u64>,
-    /// The keys that have ever been deleted, or that cleanup may have set out to delete.
+    /// The keys that have ever been deleted or empty, or that cleanup may have set out to delete.
     pub ever_emptied: BTreeSet<String>,
     /// The notices that have been delivered since the last backup, which a restore loses.
     pub since_backup: Vec<Notice>,
@@ -188,6 +188,9 @@ impl World {
     fn place(&mut self, key: &str, object: Object) {
         if self.queue.iter().any(|notice| concerns(notice, key)) {
             self.hasty.insert(object.life);
+        }
+        if object.size == 0 {
+            self.ever_emptied.insert(key.to_owned());
         }
         if self.obscured.contains(key) {
             self.blurred.insert(object.file);

@@ -74,18 +74,17 @@ impl Shared {
 
     fn wait_for_work(&self, session: &Session) {
         let mut backlog = session.reports.current();
-        if backlog.reports.is_empty() && !session.is_walking() && self.flushes.lock().waiting.is_empty() {
+        if backlog.reports.is_empty() && !session.is_behind() && self.flushes.lock().waiting.is_empty() {
             let longest = if session.has_looks_due() { LOOK_AGAIN_AFTER } else { ROOT_CHECK };
             session.reports.arrived.wait_for(&mut backlog, longest);
         }
     }
 
     fn take_flushed(&self, session: &Session) -> Vec<oneshot::Sender<()>> {
-        if session.is_walking() || self.flushes.lock().waiting.is_empty() {
+        if session.is_behind() || self.flushes.lock().waiting.is_empty() {
             return Vec::new();
         }
-        let backlog = session.reports.current();
-        let taken_in = backlog.added - backlog.reports.len() as u64;
+        let taken_in = session.reports.current().first_waiting();
         let mut flushes = self.flushes.lock();
         flushes.waiting.extract_if(.., |(reports, _)| *reports <= taken_in).map(|(_, done)| done).collect()
     }

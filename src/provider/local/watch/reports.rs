@@ -25,6 +25,8 @@ pub type WatchId = i32;
 
 #[derive(Debug)]
 pub struct Report {
+    /// How many reports came before it.
+    pub number: u64,
     pub folder: WatchId,
     /// Empty if it concerns the folder itself.
     pub name: OsString,
@@ -106,6 +108,11 @@ fn keep_reading(inotify: &OwnedFd, reports: &Weak<Reports>) {
 }
 
 impl Backlog {
+    /// Every report with a lower number has been taken.
+    pub fn first_waiting(&self) -> u64 {
+        self.reports.front().map_or(self.added, |report| report.number)
+    }
+
     fn add(&mut self, event: &inotify::Event) {
         let flags = event.events();
         if flags.contains(ReadFlags::QUEUE_OVERFLOW) || self.reports.len() >= MAX_WAITING {
@@ -115,7 +122,8 @@ impl Backlog {
         let name = OsStr::from_bytes(event.file_name().map_or(&[], |name| name.to_bytes())).to_owned();
         let in_use = !flags.contains(ReadFlags::ISDIR) && self.count_opens((event.wd(), name.clone()), flags);
         if !flags.intersects(ReadFlags::OPEN | ReadFlags::CLOSE_NOWRITE) {
-            self.reports.push_back(Report { folder: event.wd(), name, flags, cookie: event.cookie(), in_use });
+            let number = self.added;
+            self.reports.push_back(Report { number, folder: event.wd(), name, flags, cookie: event.cookie(), in_use });
             self.added += 1;
         }
     }

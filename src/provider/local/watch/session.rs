@@ -15,7 +15,8 @@ use super::mounts::Mounts;
 use super::reports::{Backlog, Report, Reports};
 use super::tree::Tree;
 use crate::model::disk::Coverage;
-use crate::model::notice::{Action, Notice, Order, Progress, Sighting, Watched};
+use crate::model::notice::{Action, IN_TRANSIT, Notice, Order, Progress, Sighting, Watched};
+use crate::model::random_id;
 use crate::provider::local::walk::Walk;
 use crate::provider::local::{Folder, removal};
 use crate::provider::{Message, Unreadable};
@@ -27,6 +28,8 @@ const RENAME_SPAN: usize = 256;
 const CLOSE_LAG: Duration = Duration::from_millis(50);
 /// A folder can become readable with no report, as when its parent or its access list is changed.
 const RETRY_UNREADABLE_EVERY: Duration = Duration::from_secs(1);
+/// One round takes in the report of a stray file, and by the next it has been committed.
+const MAX_POSTPONEMENTS: u8 = 2;
 
 pub struct Session {
     folder: Arc<Folder>,
@@ -39,6 +42,10 @@ pub struct Session {
     due: BTreeMap<String, History>,
     /// New folders, whose first files came before their watch did.
     walks: Vec<Walk>,
+    /// A file that left its name in a report before this one may have gone into a folder that had no watch yet.
+    blind_until: u64,
+    /// This round has such a stray file.
+    has_strays: bool,
     retried_at: Instant,
     messages: Vec<Message>,
 }
@@ -56,6 +63,8 @@ struct History {
     shared: bool,
     /// It was only met in a new folder.
     walked: bool,
+    /// How often its look has been put off because it might be a stray file.
+    postponements: u8,
 }
 
 impl Session {
@@ -71,6 +80,8 @@ impl Session {
             root_identity,
             due: BTreeMap::new(),
             walks: Vec::new(),
+            blind_until: 0,
+            has_strays: false,
             retried_at: Instant::now(),
             messages: Vec::new(),
         })
@@ -81,8 +92,9 @@ impl Session {
         self.reports.current().overflowed || self.mounts.have_changed()
     }
 
-    pub fn is_walking(&self) -> bool {
-        !self.walks.is_empty()
+    /// It has files to look at that no further report will lead it to.
+    pub fn is_behind(&self) -> bool {
+        !self.walks.is_empty() || self.due.values().any(|history| history.postponements > 0)
     }
 
     pub fn has_looks_due(&self) -> bool {
@@ -90,6 +102,7 @@ impl Session {
     }
 
     pub fn round(&mut self) -> Result<Vec<Message>> {
+        self.has_strays = false;
         for (report, other_half) in self.take_reports() {
             self.take_in(&report, other_half.as_ref())?;
         }
@@ -157,6 +170,15 @@ impl Session {
         };
         if let Some(half) = other_half {
             self.note_if_unnamed(half);
+        }
+        let is_stray = flags.contains(ReadFlags::MOVED_FROM) && target.is_none() && report.number < self.blind_until;
+        if is_stray {
+            let slash = if flags.contains(ReadFlags::ISDIR) { "/" } else { "" };
+            self.has_strays = true;
+            self.notify(
+                Action::Renamed { from: format!("{key}{slash}") },
+                format!("{IN_TRANSIT}{:x}{slash}", random_id()),
+            );
         }
         if flags.contains(ReadFlags::ISDIR) {
             return self.folder_changed(flags, format!("{key}/"), target.map(|key| format!("{key}/")));
@@ -240,7 +262,9 @@ impl Session {
                 self.add_folder(target)?;
             }
             // It is there still if two folders were exchanged.
-            self.add_folder(prefix)?;
+            if self.folder.path(&prefix).is_dir() {
+                self.add_folder(prefix)?;
+            }
         } else if flags.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
             self.add_folder(prefix)?;
         } else if flags.intersects(ReadFlags::ATTRIB | ReadFlags::DELETE) && self.tree.retry(&prefix)? {
@@ -266,6 +290,7 @@ impl Session {
 
     fn add_folder(&mut self, prefix: String) -> Result<()> {
         self.tree.watch_below(prefix.clone())?;
+        self.blind_until = self.reports.current().added;
         self.walks.push(Walk::new(self.folder.clone(), prefix));
         Ok(())
     }
@@ -300,7 +325,11 @@ impl Session {
         if self.due.is_empty() {
             return;
         }
-        let due = std::mem::take(&mut self.due);
+        let mut due = std::mem::take(&mut self.due);
+        if self.has_strays || self.may_have_strays_waiting() {
+            self.due.extend(due.extract_if(.., |_, history| history.postponements < MAX_POSTPONEMENTS));
+            self.due.values_mut().for_each(|history| history.postponements += 1);
+        }
         let looks: Vec<_> = due.into_iter().map(|(key, history)| (self.look(&key, history), key, history)).collect();
         let (newer_files, moved_folders) = self.waiting_reports();
         for (sighting, key, history) in looks {
@@ -311,7 +340,7 @@ impl Session {
             let is_usable =
                 if overtaken { writing && history.wrote && history.closed_at.is_none() } else { !close_may_lag };
             if !is_usable {
-                self.due.insert(key, history);
+                self.due.insert(key, History { postponements: 0, ..history });
             } else if sighting.is_some() || !history.walked {
                 // While a file is in `writing`, its further writes are not followed: its close is.
                 let mut open_files = self.folder.writing.lock();
@@ -323,6 +352,12 @@ impl Session {
                 self.notify(Action::Watched(Watched { wrote, restamped: history.restamped, sighting }), key);
             }
         }
+    }
+
+    fn may_have_strays_waiting(&self) -> bool {
+        let backlog = self.reports.current();
+        let mut from_blind_time = backlog.reports.iter().take_while(|report| report.number < self.blind_until);
+        from_blind_time.any(|report| report.flags.contains(ReadFlags::MOVED_FROM))
     }
 
     /// The keys, and the prefixes of moved folders, that reports not yet taken in concern.
