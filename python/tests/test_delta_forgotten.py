@@ -137,8 +137,8 @@ def test_a_file_that_was_found_loaded_can_be_replayed_and_overwritten(lake, tabl
     assert column(table) == [1, 2, 3, 10]
 
 
-@pytest.mark.parametrize("name", ["a.json", "renamed.json"])
-def test_a_file_that_was_overwritten_in_place_since_the_backup_replaces_its_last_rows(lake, table, name):
+@pytest.mark.parametrize(("name", "expected"), [("a.json", [300]), ("renamed.json", [20, 300])])
+def test_a_file_overwritten_in_place_since_the_backup_replaces_rows_under_its_own_name(lake, table, name, expected):
     stream = lake.stream(allow_overwrites=True)
     lake.land({"a.json": ids(1)})
     drain(stream, table)
@@ -149,7 +149,7 @@ def test_a_file_that_was_overwritten_in_place_since_the_backup_replaces_its_last
     lake.bucket.rename("in/a.json", f"in/{name}")
     forget(lake)
     drain(stream, table)
-    assert column(table) == [300]
+    assert column(table) == expected
 
 
 @pytest.mark.on("s3")

@@ -13,7 +13,8 @@ class Fate(Enum):
     REPLACED = auto()
     """Overwritten in place, for a stream that replaces overwritten files."""
     KEPT_OR_REPLACED = auto()
-    """The same, where the write may also count as a new file: by cleanup's taking the old one, or by another inode."""
+    """The same, where the write may also count as a new file: it has another inode, cleanup has taken the old
+    one, or it was renamed before it was loaded, and an overwrite is of a name."""
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Content:
     overwrote: bool
     """Its name was taken when its writer started, which is the only good reason to park it."""
     fate: Fate = Fate.KEPT
+    overwritten: "Content | None" = None
     rows: list[str] = field(default_factory=list)
 
     def add_rows(self, count: int) -> bytes:

@@ -129,12 +129,14 @@ class Run:
     def _writer(self, name: str) -> Writer:
         tools = Tools(self._folders.outside / name, self._journal)
         folder, contents = self._folders.inbox / name, self.oracle.for_loader
-        return Writer(folder, tools, self._setup, contents, self._wait_until_loaded, self._journal, self._rng(name))
+        safety = self.oracle.is_loaded, self._wait_until_loaded
+        return Writer(folder, tools, self._setup, contents, *safety, self._journal, self._rng(name))
 
     def _job_writer(self) -> Writer:
         tools = Tools(self._folders.outside / "job", self._journal)
         folder, contents = self._folders.job_inbox / "w", self.oracle.for_job
-        return Writer(folder, tools, self._setup, contents, self._wait_until_taken, self._journal, self._rng("job"))
+        safety = self.oracle.is_taken, self._wait_until_taken
+        return Writer(folder, tools, self._setup, contents, *safety, self._journal, self._rng("job"))
 
     def _rng(self, purpose: str) -> random.Random:
         return random.Random(f"{self._seed} {purpose}")

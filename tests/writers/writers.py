@@ -35,6 +35,7 @@ class Writer:
         tools: Tools,
         setup: Setup,
         contents: Contents,
+        is_safe: Callable[[Content], bool],
         wait_until_safe: Callable[[Content], None],
         journal: Journal,
         rng: random.Random,
@@ -44,6 +45,7 @@ class Writer:
         self._tools = tools
         self._setup = setup
         self._contents = contents
+        self._is_safe = is_safe
         self._wait_until_safe = wait_until_safe
         self._journal = journal
         self._rng = rng
@@ -126,8 +128,10 @@ class Writer:
             names.append(path.with_suffix(f".{len(names)}.log"))
         for new, old in zip(names[:0:-1], names[-2::-1], strict=True):
             self._journal.note(f"rename {old} to {new}")
-            self._held[new] = self._held.pop(old)
-            self._held[new].path = new
+            content = self._held[new] = self._held.pop(old)
+            content.path = new
+            if content.overwritten and content.overwritten.fate is Fate.REPLACED and not self._is_safe(content):
+                content.overwritten.fate = Fate.KEPT_OR_REPLACED
             with suppress(FileNotFoundError):
                 old.rename(new)
         self._copy(path)
@@ -164,7 +168,9 @@ class Writer:
             self._wait_until_safe(old)
             if self._setup.overwrites is True and path.exists():
                 old.fate = Fate.REPLACED if in_place and not self._setup.cleans_up else Fate.KEPT_OR_REPLACED
-        return self._tools.original(self._begin(path).add_rows(rows or self._rng.randint(2, 4)))
+        content = self._begin(path)
+        content.overwritten = old
+        return self._tools.original(content.add_rows(rows or self._rng.randint(2, 4)))
 
     def _begin(self, path: Path) -> Content:
         self._held[path] = self._contents.begin(path)

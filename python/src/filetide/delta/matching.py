@@ -101,7 +101,8 @@ class Matcher:
         forgotten = self._may_be_forgotten(last) and self.ledger.precedes_break(copy.made_at)
         if not (file.replaces or forgotten):
             return None
-        overwritten = self.overwrites_replace and copy.birth is not None and copy.birth == last.stamp.birth
+        # As for the service, an overwrite is of a name: under another one the bytes have to show the file.
+        overwritten = self.overwrites_replace and last.url == file.url and last.stamp.birth is not None
         return last if overwritten or copy.continues(last.stamp) else None
 
     def _continued(self, copy: Copy) -> Load | None:
