@@ -58,6 +58,27 @@ def test_an_edit_changes_only_what_was_edited(page, service):
     assert {key: after[key] for key in kept} == {key: before[key] for key in kept} | {"glob": "*.json"}
 
 
+def test_each_choice_for_overwrites_is_saved_and_shown(page, service):
+    put_trigger(service, "sales")
+    choices = {
+        "Comes as a new file": "as_new",
+        "Replaces the earlier one": True,
+        "Is passed over": False,
+        "Is parked": None,
+    }
+    page.goto("/triggers/sales")
+    shown = "Is parked"
+
+    for label, value in choices.items():
+        link(page, "Edit").click()
+        expect(field(page, "allow_overwrites").locator("option:checked")).to_have_text(shown)
+        field(page, "allow_overwrites").select_option(label=label)
+        button(page, "Save").click()
+        expect(page.get_by_role("heading", name="sales", exact=True)).to_be_visible()
+        assert service.call("GET", "triggers/sales")["allow_overwrites"] == value
+        shown = label
+
+
 def test_delete_asks_first(page, service):
     put_trigger(service, "sales")
     page.goto("/triggers/sales")

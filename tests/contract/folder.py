@@ -1,9 +1,13 @@
 """The emulator suite's service, on a local folder. The browser tests use it too."""
 
+import contextlib
+import os
+import threading
 from pathlib import Path
 
 from harness.bucket import PREFIX
-from harness.service import Service
+from harness.process import Process
+from harness.service import BINARY, Service
 
 
 class Folder:
@@ -21,6 +25,27 @@ class Folder:
         return f"file://{self.root}/{key}"
 
 
+class TerminalProcess(Process):
+    """Its standard output is a terminal, which is copied to NAME.out."""
+
+    def __init__(self, name: str, command: list, folder: Path, env: dict[str, str] | None = None):
+        screen, self._terminal = os.openpty()
+        super().__init__(name, ["sh", "-c", 'exec "$@" >"$0"', os.ttyname(self._terminal), *command], folder, env)
+        threading.Thread(target=self._copy, args=[screen], daemon=True).start()
+
+    def _copy(self, screen: int) -> None:
+        # Reading fails once nobody has the terminal open.
+        with open(screen, "rb", 0) as shown, self.stdout.open("ab", 0) as copy, contextlib.suppress(OSError):
+            while chunk := shown.read(4096):
+                copy.write(chunk)
+
+    def kill(self) -> None:
+        super().kill()
+        if self._terminal is not None:
+            os.close(self._terminal)
+            self._terminal = None
+
+
 class FolderService(Service):
     def __init__(self, folder: Path, tables: str = "", env: dict[str, str] | None = None, **settings):
         # A file in a folder that is not yet watched is found by a scan, and waits for `settle`.
@@ -34,6 +59,14 @@ class FolderService(Service):
 
     def __exit__(self, *_):
         self.close()
+
+    def spawn(self, command: str, *arguments, env: dict[str, str] | None = None) -> Process:
+        """`serve` gets a terminal, since only there does it print the link that signs in."""
+        if command != "serve":
+            return super().spawn(command, *arguments, env=env)
+        process = TerminalProcess(f"serve-{len(self._processes)}", [BINARY, command, *arguments], self.folder, env)
+        self._processes.append(process)
+        return process
 
     def drop(self, name: str, body: str = "data") -> str:
         """Writes a file in the location, and returns its URL."""

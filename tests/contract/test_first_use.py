@@ -14,6 +14,8 @@ def test_serve_a_folder_and_load_its_file_once(tmp_path):
     (tmp_path / "inbox").mkdir()
     with Process("serve", [BINARY, "serve", "inbox", "--listen", "127.0.0.1:0"], tmp_path) as server:
         url = server.wait_for_output(r"listening on (\S+)\s")[1]
+        # Its output is a file, so the link must not sign anybody in.
+        assert server.wait_for_output(r"Console.*: (\S+)\s")[1].endswith("/sign-in")
 
         def filetide(*arguments: str) -> str:
             env = environment(tmp_path, {"FILETIDE_SERVER": url})
