@@ -12,6 +12,8 @@ pub mod config;
 #[doc(hidden)]
 pub mod ingest;
 #[doc(hidden)]
+pub mod process;
+#[doc(hidden)]
 pub mod provider;
 #[doc(hidden)]
 pub mod server;

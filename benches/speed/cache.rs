@@ -10,7 +10,8 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::{grouped, partitioned_key, random_key, rate, report, scattered, timed};
 
-const POLICY: Policy = Policy { settle: Duration::ZERO, waits_for_close: false, rechecks: false };
+const POLICY: Policy =
+    Policy { settle: Duration::ZERO, waits_for_close: false, rechecks: false, is_catching_up: false };
 const NOTICES_PER_CALL: u64 = 1000;
 const CALLS_AT_ONCE: usize = 40;
 

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use redb::{Database, ReadableDatabase, TableHandle};
+use redb::{Database, ReadOnlyDatabase, ReadableDatabase, TableHandle};
 
-use super::open::{builder, check_format, create_whole, file_error, lock_folder};
+use super::open::{builder, check_format, create_whole, file_error, folder_opener, lock_folder};
 use super::{CACHE_FILE, Cache, LocationState, Snapshot, Txn, View};
 use crate::model::{Error, Result, Time};
 
@@ -43,12 +43,34 @@ fn copy_tables(source: &Snapshot, target: &Database) -> Result<()> {
 pub fn compact(data_dir: &Path) -> Result<(u64, u64)> {
     let path = data_dir.join(CACHE_FILE);
     let size = || path.metadata().map(|metadata| metadata.len()).map_err(|error| file_error(&path, error));
-    let (before, _lock) = (size()?, lock_folder(data_dir)?);
-    let mut database = builder().open(&path)?;
+    let before = size()?;
+    let opener = folder_opener(data_dir, lock_folder(data_dir)?, Default::default());
+    let mut database = opener()?;
     check_format(&Snapshot(database.begin_read()?))?;
     database.compact(redb::CompactionMode::Maximum)?;
     database.close()?;
     Ok((before, size()?))
+}
+
+/// Checks every page of a backup, or of a data folder whose service is not running. Answers its format.
+pub fn verify(path: &Path) -> Result<u64> {
+    if !path.is_dir() {
+        return check_format(&Snapshot(open_verified(path)?.begin_read()?));
+    }
+    path.join(CACHE_FILE).metadata().map_err(|error| file_error(&path.join(CACHE_FILE), error))?;
+    let lock = lock_folder(path).map_err(|error| error.hint("Stop the service, or verify a backup of it."))?;
+    let opener = folder_opener(path, lock, Default::default());
+    check_format(&Snapshot(opener()?.begin_read()?))
+}
+
+fn open_verified(backup: &Path) -> Result<ReadOnlyDatabase> {
+    let opened = std::panic::catch_unwind(|| builder().set_check_integrity_on_open(true).open_read_only(backup));
+    let cause = match opened {
+        Ok(Ok(database)) => return Ok(database),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "it is damaged".to_owned(),
+    };
+    Err(file_error(backup, format!("not a sound backup: {cause}")).hint("Try an older backup."))
 }
 
 /// Makes a new data folder from a backup, after verifying every page of it.
@@ -59,11 +81,7 @@ pub fn restore(backup: &Path, data_dir: &Path) -> Result<()> {
         return Err(Error::conflict(format!("{} already holds a cache, and is never overwritten", data_dir.display()))
             .hint("Restore into a new folder, or move the old one away."));
     }
-    let verified = std::panic::catch_unwind(|| builder().set_check_integrity_on_open(true).open_read_only(backup));
-    let source =
-        verified.map_err(|_| "it is damaged".to_owned()).and_then(|opened| opened.map_err(|error| error.to_string()));
-    let source = source
-        .map_err(|cause| file_error(backup, format!("not a sound backup: {cause}")).hint("Try an older backup."))?;
+    let source = open_verified(backup)?;
     let snapshot = Snapshot(source.begin_read()?);
     check_format(&snapshot)?;
     create_whole(&path, |database| {

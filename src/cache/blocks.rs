@@ -2,7 +2,7 @@
 //!
 //! A block is stored under its first key, and covers everything up to the next block.
 
-use std::ops::Range;
+use std::ops::{Bound, Range};
 
 use super::Table;
 use crate::model::Result;
@@ -98,10 +98,23 @@ impl<'a> BlockReader<'a> {
         &self,
         prefix: &str,
         after: Option<&str>,
+        visit: impl FnMut(&str, &[u8]) -> Result<bool>,
+    ) -> Result<bool> {
+        self.scan_from(prefix, after.map_or(Bound::Unbounded, Bound::Excluded), visit)
+    }
+
+    pub fn scan_from(
+        &self,
+        prefix: &str,
+        from: Bound<&str>,
         mut visit: impl FnMut(&str, &[u8]) -> Result<bool>,
     ) -> Result<bool> {
-        let (prefix, after) = (prefix.as_bytes(), after.map(str::as_bytes));
-        let start = after.unwrap_or_default().max(prefix);
+        let prefix = prefix.as_bytes();
+        let (start, after) = match from.map(str::as_bytes) {
+            Bound::Included(first) => (first.max(prefix), None),
+            Bound::Excluded(after) => (after.max(prefix), Some(after)),
+            Bound::Unbounded => (prefix, None),
+        };
         let first_block = self.table.last_up_to(start)?.map(|(key, _)| key).unwrap_or_default();
         let (mut key, mut started, mut complete) = (Vec::new(), false, true);
         self.table.scan(&first_block, |row_key, mut input| {

@@ -1,5 +1,6 @@
 //! The inventory: an entry for each key, changed only by applying evidence to it.
 
+use std::ops::Bound;
 use std::time::Duration;
 
 use super::locations::own_table;
@@ -45,6 +46,14 @@ pub struct Applied {
     pub settling: u64,
 }
 
+impl std::ops::AddAssign for Applied {
+    fn add_assign(&mut self, other: Applied) {
+        self.announced += other.announced;
+        self.deleted += other.deleted;
+        self.settling += other.settling;
+    }
+}
+
 pub struct Inventory<'a>(BlockReader<'a>);
 
 impl<'a> Inventory<'a> {
@@ -74,6 +83,16 @@ impl<'a> Inventory<'a> {
         visit: impl FnMut(&str, &[u8]) -> Result<bool>,
     ) -> Result<bool> {
         self.0.scan(prefix, after, visit)
+    }
+
+    /// Like [`Inventory::scan_raw`], from `first` on, including that.
+    pub fn scan_raw_from(
+        &self,
+        prefix: &str,
+        first: &str,
+        visit: impl FnMut(&str, &[u8]) -> Result<bool>,
+    ) -> Result<bool> {
+        self.0.scan_from(prefix, Bound::Included(first), visit)
     }
 
     pub(super) fn merge<K: AsRef<str>>(self, changes: &[(K, Option<Vec<u8>>)]) -> Result<()> {

@@ -72,6 +72,8 @@ pub struct Schedule {
     pub heard_at: Option<Time>,
     /// How long the queue keeps a message.
     pub queue_retention_seconds: Option<u64>,
+    /// It was found not to exist, so a listing is owed once it answers again.
+    pub queue_lost: bool,
     pub last_finished_at: Option<Time>,
     /// Notices may have been lost, so a full listing starts at this time, consumers or not.
     pub owed_at: Option<Time>,

@@ -5,6 +5,7 @@
 mod backup;
 mod blocks;
 mod feed;
+mod guard;
 mod inventory;
 mod locations;
 mod log;
@@ -19,15 +20,17 @@ mod tests;
 mod writer;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use redb::{Database, ReadableDatabase};
 use tokio::sync::{Semaphore, oneshot, watch};
 
-pub use backup::{compact, restore};
+pub use backup::{compact, restore, verify};
 pub use blocks::BlockReader;
 pub use feed::{Feed, Item};
+pub use guard::Storage;
 pub use inventory::{Applied, Inventory, Observations};
 pub use locations::{Checkpoint, KeyRange, LocationState, Schedule, Subtree};
 pub use open::{CACHE_FILE, FORMAT, create_private_folder};
@@ -58,6 +61,8 @@ struct Shared {
     database: RwLock<Option<Database>>,
     /// Also holds the lock on the data folder.
     opener: Mutex<Option<Opener>>,
+    checksums: Arc<guard::Checksums>,
+    scratch_folder: PathBuf,
     clock: Clock,
     watchers: Mutex<HashMap<Topic, watch::Sender<()>>>,
     /// Why the last commit failed, until one succeeds.
@@ -93,7 +98,12 @@ impl Cache {
 
     /// Why commits are failing, if they are.
     pub fn fault(&self) -> Option<String> {
-        self.shared.fault.lock().clone()
+        self.shared.checksums.damage.get().cloned().or_else(|| self.shared.fault.lock().clone())
+    }
+
+    /// For files without a name, which are gone when they are closed.
+    pub fn scratch_folder(&self) -> PathBuf {
+        self.shared.scratch_folder.clone()
     }
 
     /// For a few look-ups. Anything longer belongs in [`Cache::read`].

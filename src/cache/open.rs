@@ -1,14 +1,19 @@
 //! Opening a data folder: its lock, its format version, and the start of a new epoch.
 
 use std::fs::{self, File, TryLockError};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Mutex, RwLock};
 use redb::{Database, ReadableDatabase};
 use tokio::sync::Semaphore;
 
+use super::guard::{CacheFile, Checksums, Guarded, Storage};
 use super::writer::Writer;
 use super::{Cache, Opener, Shared, Snapshot, Txn, View};
 use crate::model::clock::Clock;
@@ -34,6 +39,44 @@ pub(super) fn file_error(path: &Path, error: impl std::fmt::Display) -> Error {
     Error::unavailable(format!("{}: {error}", path.display()))
 }
 
+/// Opens the storage each time that it is called. The first time, it checks every page in use.
+fn opener<B: Storage>(
+    storage: impl Fn() -> io::Result<B> + Send + Sync + 'static,
+    checksums: Arc<Checksums>,
+) -> Opener {
+    let is_checked = AtomicBool::new(false);
+    Box::new(move || {
+        let storage = storage().map_err(|error| Error::unavailable(error.to_string()))?;
+        // redb would make a new database of it.
+        if storage.len().is_ok_and(|length| length == 0) {
+            return Err(Error::unavailable("it is empty"));
+        }
+        let mut builder = builder();
+        builder.set_check_integrity_on_open(!is_checked.load(Relaxed));
+        let guarded = Guarded { storage, checksums: checksums.clone() };
+        // redb trusts parts of the file, and a damaged one can make it panic.
+        let opened = catch_unwind(AssertUnwindSafe(|| builder.create_with_backend(guarded)));
+        let database = opened.map_err(|_| Error::unavailable("it is damaged"))??;
+        is_checked.store(true, Relaxed);
+        Ok(database)
+    })
+}
+
+/// Holds the data folder's lock for as long as it lives.
+pub(super) fn folder_opener(data_dir: &Path, lock: File, checksums: Arc<Checksums>) -> Opener {
+    let (path, shown) = (data_dir.join(CACHE_FILE), data_dir.join(CACHE_FILE).display().to_string());
+    let open = opener(move || File::options().read(true).write(true).open(&path).map(CacheFile), checksums);
+    Box::new(move || {
+        let _held_while_open = &lock;
+        open().map_err(|cause| {
+            Error::unavailable(format!("the cache {shown} cannot be opened: {cause}")).hint(
+                "The file was left as it is. If it is damaged, restore a backup into a new data folder with \
+                 `filetide restore`.",
+            )
+        })
+    })
+}
+
 impl Cache {
     pub fn open(data_dir: &Path, clock: Clock) -> Result<Cache> {
         let lock = lock_folder(data_dir)?;
@@ -41,32 +84,20 @@ impl Cache {
         if !path.try_exists().map_err(|error| file_error(&path, error))? {
             create_whole(&path, stamp)?;
         }
-        let opener = move || {
-            let _held_while_open = &lock;
-            // redb trusts parts of the file, and a damaged one can make it panic.
-            let opened = std::panic::catch_unwind(|| builder().open(&path).map_err(|error| error.to_string()));
-            opened.unwrap_or_else(|_| Err("it is damaged".into())).map_err(|cause| {
-                Error::unavailable(format!("the cache {} cannot be opened: {cause}", path.display()))
-                    .hint("The file was left as it is. If it is damaged, restore a backup into a new data folder.")
-            })
-        };
-        Cache::start(Box::new(opener), clock)
+        let checksums = Arc::<Checksums>::default();
+        Cache::start(folder_opener(data_dir, lock, checksums.clone()), checksums, data_dir.to_owned(), clock)
     }
 
     /// On other storage than a file, which is how tests make a disk fail.
-    pub fn on_backend<B: redb::StorageBackend>(
-        backend: impl Fn() -> B + Send + Sync + 'static,
-        clock: Clock,
-    ) -> Result<Cache> {
-        let blank = backend().len().is_ok_and(|length| length == 0);
-        let opener = move || Ok(builder().create_with_backend(backend())?);
-        if blank {
-            stamp(&opener()?)?;
+    pub fn on_backend<B: Storage>(backend: impl Fn() -> B + Send + Sync + 'static, clock: Clock) -> Result<Cache> {
+        if backend().len().is_ok_and(|length| length == 0) {
+            stamp(&builder().create_with_backend(backend())?)?;
         }
-        Cache::start(Box::new(opener), clock)
+        let checksums = Arc::<Checksums>::default();
+        Cache::start(opener(move || Ok(backend()), checksums.clone()), checksums, std::env::temp_dir(), clock)
     }
 
-    fn start(opener: Opener, clock: Clock) -> Result<Cache> {
+    fn start(opener: Opener, checksums: Arc<Checksums>, scratch_folder: PathBuf, clock: Clock) -> Result<Cache> {
         let database = opener()?;
         let format = check_format(&Snapshot(database.begin_read()?))?;
         let epoch = random_id();
@@ -75,8 +106,15 @@ impl Cache {
         txn.begin_epoch(epoch)?;
         txn.commit()?;
         let (database, opener) = (RwLock::new(Some(database)), Mutex::new(Some(opener)));
-        let shared =
-            Arc::new(Shared { database, opener, clock, watchers: Default::default(), fault: Default::default() });
+        let shared = Arc::new(Shared {
+            database,
+            opener,
+            checksums,
+            scratch_folder,
+            clock,
+            watchers: Default::default(),
+            fault: Default::default(),
+        });
         let reads =
             Arc::new(Semaphore::new(READS_AT_ONCE.max(std::thread::available_parallelism().map_or(0, usize::from))));
         Ok(Cache {

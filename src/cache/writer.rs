@@ -208,6 +208,10 @@ impl Group {
     }
 
     fn write(&mut self, shared: &Shared, paths: &mut PathIndex) -> Result<()> {
+        // Nothing more is acknowledged, so messages wait in their queues for the restored cache.
+        if let Some(damage) = shared.checksums.damage.get() {
+            return Err(Error::unavailable(damage));
+        }
         shared.reopen()?;
         let mut txn =
             shared.with_database(|database| Txn::begin(database, shared.clock.now(), std::mem::take(paths)))?;

@@ -28,6 +28,22 @@ pub struct Restore {
     config: Option<PathBuf>,
 }
 
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Verify {
+    /// A backup, or a data folder
+    path: Option<PathBuf>,
+    /// The same, as the other commands spell it
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+pub fn verify(Verify { path, data_dir }: Verify, output: Output) -> Result<()> {
+    let path = path.or(data_dir).unwrap_or_default();
+    let format = filetide::cache::verify(&path)?;
+    output.done(Done::new(format!("{} is sound, and has format {format}", path.display())))
+}
+
 pub async fn save(path: &Path, context: &Context) -> Result<()> {
     anyhow::ensure!(
         !path.to_string_lossy().contains("://"),

@@ -1,15 +1,13 @@
 //! `filetide load`
 
-use std::process::Stdio;
-
 use anyhow::{Result, ensure};
 use clap::ArgAction;
 use filetide::client::{Failure, Handler, LoadOptions, Progress, Report};
 use filetide::model::{Interval, Time};
-use filetide::wire::{Batch, CleanSource, CleanupMode, File, Overwrites, StreamOptions, json_lines};
+use filetide::process::Running;
+use filetide::wire::{Batch, CleanSource, CleanupMode, File, Overwrites, StreamOptions};
 use filetide::{Client, Code};
 use indicatif::ProgressBar;
-use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::bytes;
@@ -133,45 +131,28 @@ struct Program {
 impl Handler for Program {
     async fn load(&mut self, batch: &Batch, files: &[File]) -> Result<Report, Failure> {
         let mut command = tokio::process::Command::new(&self.command[0]);
-        command.args(&self.command[1..]).stdin(Stdio::piped()).kill_on_drop(true).env("FILETIDE_STREAM", &self.stream);
+        command.args(&self.command[1..]).env("FILETIDE_STREAM", &self.stream);
         command
             .env("FILETIDE_BATCH", batch.id.to_string())
             .env("FILETIDE_HISTORY", &batch.history)
             .env("FILETIDE_ATTEMPT", batch.attempts.to_string());
         command.env("FILETIDE_PARTIAL", if batch.part_of.is_some() || files.is_empty() { "1" } else { "0" });
-        // A command that outlived a killed loader would overlap with its own next attempt.
-        #[cfg(target_os = "linux")]
-        // SAFETY: the closure makes one system call and allocates nothing.
-        unsafe {
-            use rustix::process::{Signal, set_parent_process_death_signal};
-            command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
-        }
         let fatal = |error| Failure::Fatal(format!("{} cannot be run: {error}", self.command[0]));
-        let mut child = command.spawn().map_err(fatal)?;
-        let input = child.stdin.take();
-        let feeding = async {
-            if let Some(mut input) = input {
-                let _need_not_be_read = input.write_all(&json_lines(files)).await;
-            }
-            std::future::pending().await
-        };
-        let status = tokio::select! {
-            status = child.wait() => status.map_err(fatal)?,
-            never = feeding => never,
-        };
-        if status.success() { Ok(Report::default()) } else { Err(Failure::Files(filetide::trigger::ending_of(status))) }
+        let running = Running::start(command).map_err(fatal)?;
+        let failure = running.finish(futures::stream::iter([Ok(files.to_vec())])).await;
+        failure.map_or(Ok(Report::default()), |cause| Err(Failure::Files(cause)))
     }
 
     fn progress(&mut self, progress: &Progress) {
         let waiting =
             progress.waiting_for.as_ref().map(|awaited| format!(" Waiting for {}.", super::output::printable(awaited)));
-        self.bar.set_message(summary(progress) + &waiting.unwrap_or_default());
+        self.bar.set_message(summary(&self.stream, progress) + &waiting.unwrap_or_default());
     }
 }
 
-fn summary(Progress { batches, files, bytes: size, parked, missing, .. }: &Progress) -> String {
+fn summary(stream: &str, Progress { batches, files, bytes: size, parked, missing, .. }: &Progress) -> String {
     let parked = if *parked > 0 {
-        format!(" Parked {parked}; `filetide stream files --state parked` says why.")
+        format!(" Parked {parked}; `filetide stream files {stream} --state parked` says why.")
     } else {
         String::new()
     };
@@ -203,7 +184,7 @@ pub async fn run(arguments: Arguments, context: &Context) -> Result<()> {
     program.bar.finish_and_clear();
     // Standard output is the command's.
     let progress = loaded?;
-    eprintln!("{}", if context.output.json { serde_json::to_string(&progress)? } else { summary(&progress) });
+    eprintln!("{}", if context.output.json { serde_json::to_string(&progress)? } else { summary(&stream, &progress) });
     // The service parks overwrites itself, so they pass through no batch.
     if !context.output.json
         && !stopped

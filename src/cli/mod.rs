@@ -100,6 +100,8 @@ enum Command {
     Restore(backup::Restore),
     /// Give a data folder's free space back, while the service is stopped
     Compact(backup::DataDir),
+    /// Check a backup, or the data folder of a stopped service, for damage
+    Verify(backup::Verify),
     /// Print the notices in one queue message
     Parse { file: Option<std::path::PathBuf> },
 }
@@ -158,6 +160,7 @@ async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Purge { url } => output.done(context.client()?.purge(&absolute(&url)?).await?),
         Command::Backup { file } => backup::save(&file, context).await,
         Command::Restore(arguments) => backup::restore(arguments, output).await,
+        Command::Verify(arguments) => backup::verify(arguments, output),
         Command::Compact(folder) => backup::compact(folder, output),
         Command::Parse { file } => parse::run(file, output),
     }

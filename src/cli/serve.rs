@@ -14,7 +14,7 @@ use filetide::model::{Code, Interval};
 use filetide::server::Server;
 use filetide::service::Service;
 use filetide::wire::{EventsQuery, Start};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 
 use super::output::Output;
 use super::{Context, tail};
@@ -62,6 +62,8 @@ pub async fn run(Arguments { url, queue, config, data_dir, listen }: Arguments, 
         Some(token) => token.to_owned(),
         None => token::read_or_create().context("no admin token could be made; set FILETIDE_TOKEN")?,
     });
+    // Otherwise a job, which runs as the same user, could read this process's environment and memory.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // Each waiting reader and each call to a provider holds a connection.
     let _kept_if_refused = setrlimit(
         Resource::Nofile,
@@ -82,9 +84,8 @@ pub async fn run(Arguments { url, queue, config, data_dir, listen }: Arguments, 
 
 fn greet(server: &Server, admin_token: &Secret, output: Output) -> Result<()> {
     let address = format!("{}://{}", server.url.split(':').next().unwrap_or_default(), server.address);
-    // The link is as good as the admin token, so it is kept out of a service manager's logs.
-    let by_hand = server.address.ip().is_loopback() && std::env::var_os("JOURNAL_STREAM").is_none();
-    let link = if by_hand || std::io::stdout().is_terminal() {
+    // The link is as good as the admin token, so it is kept out of anything that may be a log.
+    let link = if std::io::stdout().is_terminal() {
         server.sign_in_link(admin_token)
     } else {
         format!("{}/sign-in", server.url)
@@ -121,8 +122,12 @@ fn greet(server: &Server, admin_token: &Secret, output: Output) -> Result<()> {
 async fn show_arrivals(service: Arc<Service>, name: String, output: Output) -> Result<()> {
     let (access, mut settling) = (service.own_access(), 0);
     let wait = Some(Wait(Interval::seconds(1)));
-    let mut query =
-        EventsQuery { path: Some(access.location(&name)?.url), limit: Some(LINES_AT_ONCE), wait, ..Default::default() };
+    let mut query = EventsQuery {
+        path: Some(access.location(&name).await?.url),
+        limit: Some(LINES_AT_ONCE),
+        wait,
+        ..Default::default()
+    };
     loop {
         let page = match access.events(query.clone()).await {
             Err(error) if error.code == Code::CursorExpired => {
@@ -131,7 +136,7 @@ async fn show_arrivals(service: Arc<Service>, name: String, output: Output) -> R
             }
             page => page?,
         };
-        let (mut notes, status) = (Vec::new(), access.location(&name)?);
+        let (mut notes, status) = (Vec::new(), access.location(&name).await?);
         query.cursor = Some(page.cursor);
         if page.more {
             let now = EventsQuery { cursor: None, start: Some(Start::Now), wait: None, ..query.clone() };

@@ -10,7 +10,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 
 use super::location::http_url;
-use super::{Config, Secret, Surroundings};
+use super::{Config, Secret, Surroundings, User};
 use crate::model::filter::Glob;
 use crate::model::wire::TriggerOptions;
 use crate::model::{Error, Interval, Result};
@@ -24,10 +24,11 @@ pub(super) struct JobFile {
     env: Option<BTreeMap<String, String>>,
     cwd: Option<String>,
     token: Option<String>,
+    user: Option<String>,
     webhook: Option<String>,
     headers: Option<BTreeMap<String, String>>,
     body: Option<serde_json::Value>,
-    pub secret_env: Option<String>,
+    secret_env: Option<String>,
     completion: Option<Completion>,
     timeout: Option<Interval>,
     retries: Option<u32>,
@@ -57,6 +58,7 @@ pub struct CommandJob {
     pub cwd: PathBuf,
     /// The name of the token that it is given.
     pub token: Option<String>,
+    pub user: Option<User>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,7 +82,7 @@ pub enum Completion {
 
 impl JobFile {
     pub fn validate(mut self, surroundings: &Surroundings) -> Result<Job> {
-        let for_command = self.env.is_some() || self.cwd.is_some() || self.token.is_some();
+        let for_command = self.env.is_some() || self.cwd.is_some() || self.token.is_some() || self.user.is_some();
         let for_webhook =
             self.headers.is_some() || self.body.is_some() || self.secret_env.is_some() || self.completion.is_some();
         let (timeout, retries, retry_delay) = (self.timeout, self.retries.unwrap_or(3), self.retry_delay);
@@ -88,7 +90,9 @@ impl JobFile {
             (Some(_), None) if for_webhook => {
                 return Err(Error::bad_request("headers, body, secret_env and completion are for a webhook"));
             }
-            (None, Some(_)) if for_command => return Err(Error::bad_request("env, cwd and token are for a command")),
+            (None, Some(_)) if for_command => {
+                return Err(Error::bad_request("env, cwd, token and user are for a command"));
+            }
             (Some(command), None) if !command.is_empty() => JobKind::Command(self.command_job(command, surroundings)?),
             (None, Some(url)) => JobKind::Webhook(self.webhook_job(&url, surroundings)?),
             _ => return Err(Error::bad_request("a job has either a `command`, as a list of words, or a `webhook`")),
@@ -104,7 +108,8 @@ impl JobFile {
     fn command_job(self, command: Vec<String>, surroundings: &Surroundings) -> Result<CommandJob> {
         let env = self.env.into_iter().flatten().map(|(name, value)| Ok((name, Secret(expand(&value, surroundings)?))));
         let cwd = surroundings.path(self.cwd.as_deref().unwrap_or(""));
-        Ok(CommandJob { command, env: env.collect::<Result<_>>()?, cwd, token: self.token })
+        let user = self.user.as_deref().map(User::named).transpose()?;
+        Ok(CommandJob { user, command, env: env.collect::<Result<_>>()?, cwd, token: self.token })
     }
 
     fn webhook_job(self, url: &str, surroundings: &Surroundings) -> Result<WebhookJob> {
@@ -197,7 +202,7 @@ pub struct Smtp {
     #[serde(default)]
     pub security: SmtpSecurity,
     pub username: Option<String>,
-    pub(super) password_env: Option<String>,
+    password_env: Option<String>,
     #[serde(skip)]
     pub password: Option<Secret>,
 }

@@ -144,7 +144,7 @@ impl LocationConfig {
         let rechecks = self.root.provider != Provider::Local && self.queue != QueueSource::None;
         // On disk a file that is being written waits for its close anyway, and a link has none to wait for.
         let waits_for_close = self.waits_for_close && self.root.provider != Provider::Local;
-        Policy { settle: self.settle, waits_for_close, rechecks }
+        Policy { settle: self.settle, waits_for_close, rechecks, is_catching_up: false }
     }
 }
 

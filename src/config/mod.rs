@@ -6,6 +6,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod user;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use jobs::{CommandJob, Completion, Destination, Job, JobKind, Smtp, SmtpSecurity, WebhookJob};
 pub use location::{AllowCleanup, AzureCredential, LocationConfig, QueueSource};
 pub use tls::Tls;
+pub use user::User;
 
 use crate::model::url::{Provider, StorageUrl, absolute};
 use crate::model::wire::TriggerOptions;
@@ -86,6 +88,8 @@ pub struct Backup {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
+    /// May only post notifications. [`Service::authenticate`](crate::service::Service::authenticate) refuses it.
+    Notify,
     Read,
     Consume,
     Admin,
@@ -158,7 +162,7 @@ pub struct Config {
     pub triggers: BTreeMap<String, TriggerOptions>,
     pub destinations: BTreeMap<String, Destination>,
     pub tokens: BTreeMap<String, Token>,
-    /// The environment variables that hold the service's own secrets, which jobs do not inherit.
+    /// The environment variables that the file names. Any may hold a secret, so no job inherits them.
     pub secret_variables: Vec<String>,
 }
 
@@ -210,10 +214,12 @@ impl Config {
             certificate: surroundings.path(&tls.certificate.to_string_lossy()),
             key: surroundings.path(&tls.key.to_string_lossy()),
         });
-        let passwords = file.smtp.iter().filter_map(|smtp| smtp.password_env.clone());
-        let signing_keys = file.jobs.values().filter_map(|job| job.secret_env.clone());
-        let secret_variables =
-            file.tokens.values().map(|token| token.secret_env.clone()).chain(passwords).chain(signing_keys).collect();
+        let named = std::cell::RefCell::new(Vec::new());
+        let variable = |name: &str| {
+            named.borrow_mut().push(name.to_owned());
+            (surroundings.variable)(name)
+        };
+        let surroundings = &Surroundings { folder: surroundings.folder, variable: &variable };
         let mut config = Config {
             listen: file.listen.trim().to_owned(),
             public_url: file.public_url.map(|url| url.trim().trim_end_matches('/').to_owned()),
@@ -232,7 +238,7 @@ impl Config {
             triggers: BTreeMap::new(),
             destinations: each("destinations", file.destinations, |destination| destination.validate(surroundings))?,
             tokens: BTreeMap::new(),
-            secret_variables,
+            secret_variables: Vec::new(),
         };
         config.check_locations_apart()?;
         config.add_volumes("", file.volumes, surroundings).map_err(|error| within("[volumes]", error))?;
@@ -250,6 +256,7 @@ impl Config {
             config.check_trigger(&trigger).map(|()| trigger)
         })?;
         config.check_references()?;
+        config.secret_variables = named.take();
         Ok(config)
     }
 

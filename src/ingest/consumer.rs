@@ -13,7 +13,7 @@ use crate::cache::{Lane, Observations};
 use crate::config::QueueSource;
 use crate::model::Interval;
 use crate::model::wire::Quarantined;
-use crate::provider::{Delivery, Message, QUEUE_GONE, Queue, Unreadable};
+use crate::provider::{Delivery, Message, Queue, QueueGone, Unreadable};
 
 /// SQS's default, and the shortest of the three clouds'.
 const ASSUMED_QUEUE_RETENTION: Interval = Interval::days(4);
@@ -84,7 +84,11 @@ impl Location {
                         tasks.spawn(self.clone().receive(queue.clone(), tasks.clone(), false));
                     }
                 }
-                let committed = async { self.commit_delivery(received?).await }.await;
+                let committed = match received {
+                    Ok(delivery) => self.commit_delivery(delivery).await,
+                    Err(error) if error.is::<QueueGone>() => self.set_queue_lost(true).await.and(Err(error)),
+                    Err(error) => Err(error),
+                };
                 let succeeded = self.report(Part::Queue, &committed);
                 if let Ok(Some(acknowledge)) = committed {
                     // The next receive need not wait for this acknowledgement, only for the one before.
@@ -115,16 +119,26 @@ impl Location {
         let (now, heard) = (self.now(), *self.vitals.queue.lock());
         let outlived_queue =
             heard.at.is_some_and(|at| now.since(at) > heard.retention.unwrap_or(ASSUMED_QUEUE_RETENTION.0));
-        let was_gone = self.vitals.troubles.borrow().get(&Part::Queue).is_some_and(|cause| cause.contains(QUEUE_GONE));
         // Only a listing can take back its own complaint about a folder that has become readable.
         let mended = self.has_trouble(Part::Unwatched) && delivery.unwatched.is_none();
-        let gap = delivery.gap || outlived_queue || was_gone || (mended && self.has_trouble(Part::Unlisted));
+        let gap = delivery.gap || outlived_queue || heard.lost || (mended && self.has_trouble(Part::Unlisted));
         if !delivery.messages.is_empty() || gap {
             self.accept(delivery.messages, gap).await?;
         }
+        self.set_queue_lost(false).await?;
         self.vitals.queue.lock().at = Some(now);
         self.set_trouble(Part::Unwatched, delivery.unwatched);
         Ok(delivery.acknowledge)
+    }
+
+    /// It is stored, so that the listing which must follow the queue's return is not forgotten in a restart.
+    async fn set_queue_lost(&self, lost: bool) -> Result<()> {
+        if self.vitals.queue.lock().lost != lost {
+            let id = self.id;
+            self.cache.write(move |txn| txn.update_schedule(id, |schedule| schedule.queue_lost = lost)).await?;
+            self.vitals.queue.lock().lost = lost;
+        }
+        Ok(())
     }
 
     /// Commits what the messages say.

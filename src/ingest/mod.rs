@@ -7,14 +7,13 @@ mod prober;
 mod receivers;
 mod reconciler;
 mod scratch;
-mod seen_keys;
 mod sites;
-mod splitter;
-mod unseen_renames;
+mod store_calls;
 mod upkeep;
 mod vitals;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -26,7 +25,7 @@ pub use vitals::{Call, Part, Vitals};
 
 use crate::cache::{Cache, LocationId, LocationState, Observations, Schedule, View};
 use crate::config::{LocationConfig, QueueSource};
-use crate::model::rules::Evidence;
+use crate::model::rules::{Evidence, Policy};
 use crate::model::wire::{Health, HealthStatus, ListingStatus, LocationStatus, QueueStatus};
 use crate::model::{Code, Error, Result, Time};
 use crate::provider::{Connection, describe};
@@ -46,6 +45,8 @@ pub struct Location {
     pub own_notices: broadcast::Sender<String>,
     requests: Mutex<Vec<reconciler::Request>>,
     requested: Notify,
+    /// See [`Policy::is_catching_up`].
+    is_catching_up: AtomicBool,
     preconditions: OnceCell<bool>,
     /// Cancelled when the location leaves the configuration, or the service stops.
     pub stop: CancellationToken,
@@ -87,6 +88,7 @@ impl Location {
             vitals: Vitals::new(&schedule),
             retention,
             own_notices: broadcast::Sender::new(16),
+            is_catching_up: AtomicBool::new(config.queue == QueueSource::Watch),
             requests: Mutex::default(),
             requested: Notify::new(),
             preconditions: OnceCell::new(),
@@ -114,7 +116,8 @@ impl Location {
     }
 
     pub fn observations(&self, evidence: Vec<(String, Evidence)>) -> Observations {
-        Observations::new(self.id, self.config.policy(), evidence)
+        let is_catching_up = self.is_catching_up.load(Ordering::Relaxed);
+        Observations::new(self.id, Policy { is_catching_up, ..self.config.policy() }, evidence)
     }
 
     /// Comes between looking at the store and committing what was seen. A folder's watch may be behind, and its older

@@ -1,11 +1,9 @@
 //! Asks the store about single keys: those in doubt, and open files that may have settled.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use futures::StreamExt;
 
-use super::{Backoff, Call, Location, Part};
+use super::{Backoff, Location, Part};
 use crate::cache::{Inventory, Lane, LocationState, Topic, View};
 use crate::model::Time;
 use crate::model::disk::Fingerprint;
@@ -14,7 +12,6 @@ use crate::provider::describe;
 
 const KEYS_PER_ROUND: usize = 500;
 const PROBES_AT_ONCE: usize = 64;
-const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 impl Location {
     pub(super) async fn run_probes(&self) {
@@ -50,17 +47,14 @@ impl Location {
             }
             return Ok(next);
         }
-        let probes = futures::stream::iter(keys).map(|(key, earlier)| async {
-            self.vitals.count(Call::Probe);
-            (self.connection.store.probe_against(&key, earlier).await, key)
-        });
+        let probes = futures::stream::iter(keys).map(|(key, earlier)| async { (self.probe(&key, earlier).await, key) });
         let (mut evidence, mut failure) = (Vec::new(), None);
         for (answer, key) in probes.buffered(PROBES_AT_ONCE).collect::<Vec<_>>().await {
             evidence.push(match answer {
                 Ok(sighting) => (key, Evidence::Seen { sighting, asked, source: Source::Probe }),
                 Err(error) => {
                     failure = Some(describe(&error));
-                    (key, Evidence::Postponed(self.now() + RETRY_AFTER))
+                    (key, Evidence::ProbeFailed)
                 }
             });
         }

@@ -112,6 +112,7 @@ impl Location {
             let prefix = self.config.root.key_prefix().to_owned();
             let outcome =
                 self.list(Scope { prefix, source, renamed_from: None, checkpoint: schedule.checkpoint }).await?;
+            self.is_catching_up.store(false, std::sync::atomic::Ordering::Relaxed);
             let anchor = self.connection.store.anchor();
             let finishing = self.cache.write(move |txn| {
                 let now = txn.now;

@@ -22,6 +22,7 @@ pub enum Part {
     Queue,
     Listing,
     Polling,
+    Unanswered,
     Subtrees,
     Acknowledging,
     Probing,
@@ -52,6 +53,8 @@ pub struct Heard {
     pub at: Option<Time>,
     pub retention: Option<Duration>,
     pub backlog: Option<u64>,
+    /// It was found not to exist, and has not answered since.
+    pub lost: bool,
 }
 
 pub struct Vitals {
@@ -64,6 +67,8 @@ pub struct Vitals {
     pub routed: watch::Sender<bool>,
     /// From a write in the store to its commit here, in seconds.
     pub delay: Histogram,
+    /// How many calls to the store have ended.
+    pub(super) answers: AtomicU64,
     calls: [AtomicU64; Call::NAMES.len()],
 }
 
@@ -72,11 +77,12 @@ impl Vitals {
         let retention = schedule.queue_retention_seconds.map(Duration::from_secs);
         Vitals {
             troubles: watch::Sender::default(),
-            queue: Mutex::new(Heard { at: schedule.heard_at, retention, backlog: None }),
+            queue: Mutex::new(Heard { at: schedule.heard_at, retention, backlog: None, lost: schedule.queue_lost }),
             receivers: Receivers::default(),
             listed: Mutex::default(),
             routed: watch::Sender::default(),
             delay: Histogram::new(exponential_buckets(0.004, 4.0, 10)),
+            answers: AtomicU64::default(),
             calls: Default::default(),
         }
     }

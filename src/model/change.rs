@@ -30,12 +30,25 @@ pub struct Change {
     pub modified_at: Time,
     pub discovered_at: Time,
     pub replaced: Option<Box<Earlier>>,
+    pub ended: Option<Ended>,
 }
 
+/// The content that an event took out of the store, by the positions that a stream's record would have of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ended {
+    pub written: u64,
+    pub file_id: u64,
+}
+
+codec_struct!(Ended { written, file_id });
 codec_enum!(Kind { Created = 0, Modified = 1, Deleted = 2 });
 codec_enum!(FoundBy { Notification = 0, Listing = 1, Probe = 2 });
 
 impl Change {
+    pub fn is_plain_rename(&self) -> bool {
+        self.replaced.as_ref().is_some_and(|earlier| earlier.is_renamed_at(&self.version))
+    }
+
     pub fn put(&self, committed_at: Time, out: &mut Vec<u8>) {
         self.kind.put(out);
         self.found_by.put(out);
@@ -46,6 +59,7 @@ impl Change {
             self.audience == Audience::SkipsExisting,
             self.replaced.is_some(),
             own_discovery,
+            self.ended.is_some(),
         ];
         put_flags(flags, out);
         self.size.put(out);
@@ -55,12 +69,13 @@ impl Change {
         if own_discovery {
             put_time_near(committed_at, self.discovered_at, out);
         }
+        put_some(&self.ended, out);
     }
 
     pub fn take(committed_at: Time, input: &mut &[u8]) -> Result<Change> {
         let kind = Kind::take(input)?;
         let found_by = FoundBy::take(input)?;
-        let [replaces, takes, skips, names_replaced, own_discovery] = take_flags(input)?;
+        let [replaces, takes, skips, names_replaced, own_discovery, ended] = take_flags(input)?;
         let audience = match (takes, skips) {
             (true, _) => Audience::TakesExisting,
             (_, true) => Audience::SkipsExisting,
@@ -75,6 +90,16 @@ impl Change {
             // Format 1 does not say what was replaced. Naming the event itself has a reader remove nothing else.
             replaced = Some(Box::new(Earlier { key: None, version: version.clone(), discovered_at }));
         }
-        Ok(Change { kind, found_by, audience, size, version, modified_at, discovered_at, replaced })
+        Ok(Change {
+            kind,
+            found_by,
+            audience,
+            size,
+            version,
+            modified_at,
+            discovered_at,
+            replaced,
+            ended: take_if(ended, input)?,
+        })
     }
 }

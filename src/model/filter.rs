@@ -42,7 +42,7 @@ pub enum Excluded {
 impl Filter {
     /// `relative` is the file's name below the consumer's path.
     pub fn excludes(&self, relative: &str, modified_at: Time) -> Option<Excluded> {
-        if self.glob.as_ref().is_some_and(|glob| !glob.matches(relative)) {
+        if !self.matches_glob(relative) {
             return Some(Excluded::Glob);
         }
         if self.skips_hidden && (is_hidden(relative) || self.is_unwanted_temporary(relative)) {
@@ -51,6 +51,10 @@ impl Filter {
         let too_early = self.modified_after.is_some_and(|after| modified_at <= after);
         let too_late = self.modified_before.is_some_and(|before| modified_at >= before);
         (too_early || too_late).then_some(Excluded::Time)
+    }
+
+    pub fn matches_glob(&self, relative: &str) -> bool {
+        self.glob.as_ref().is_none_or(|glob| glob.matches(relative))
     }
 
     /// A glob asks for a temporary ending if it matches the name, and would not with another last letter.

@@ -34,6 +34,14 @@ pub struct Record {
     /// Why it is parked or was dismissed, or why cleanup failed.
     pub error: Option<String>,
     pub archive: Option<Archive>,
+    pub setback: Option<Setback>,
+}
+
+/// Cleanup has failed on the file so many times in a row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Setback {
+    pub failures: u32,
+    pub retry_at: Time,
 }
 
 /// One delivery, as its sink knows it.
@@ -116,6 +124,7 @@ impl Codec for Version {
 codec_enum!(FileState { Pending = 0, Leased = 1, Committed = 2, Parked = 3, Missing = 4, Superseded = 5, Dismissed = 6 });
 codec_enum!(CleanupMode { Off = 0, Move = 1, Delete = 2 });
 codec_struct!(Archive { mode, destination, copied, done_at });
+codec_struct!(Setback { failures, retry_at });
 codec_struct!(Delivered { identity, version, discovered_at });
 codec_struct!(Trail { identity, displaced, noted_at });
 
@@ -138,6 +147,7 @@ impl Codec for Record {
             self.overwrite,
             self.disputed,
             self.passed_over.is_some(),
+            self.setback.is_some(),
         ];
         put_flags(flags, out);
         self.settled_at.put(out);
@@ -148,6 +158,7 @@ impl Codec for Record {
             self.file_id.put(out);
         }
         put_some(&self.passed_over, out);
+        put_some(&self.setback, out);
     }
 
     fn take(input: &mut &[u8]) -> Result<Record> {
@@ -166,7 +177,7 @@ impl Record {
         let discovered_at = Time::take(input)?;
         let state = FileState::take(input)?;
         let batch = u64::take(input)?;
-        let [replaces_in_format_1, earlier, own_id, overwrite, disputed, passed_over] = take_flags(input)?;
+        let [replaces_in_format_1, earlier, own_id, overwrite, disputed, passed_over, setback] = take_flags(input)?;
         let record = Record {
             settled_at: Codec::take(input)?,
             error: Codec::take(input)?,
@@ -174,6 +185,7 @@ impl Record {
             earlier: take_if(earlier, input)?,
             file_id: take_if(own_id, input)?.unwrap_or(written),
             passed_over: take_if(passed_over, input)?,
+            setback: take_if(setback, input)?,
             location,
             written,
             version,

@@ -226,6 +226,13 @@ impl<'de> Deserialize<'de> for Wait {
     }
 }
 
+/// How long to leave something alone that has failed so many times in a row, and that costs a billed call to try.
+pub fn pause_after(failures: u32) -> Duration {
+    const FIRST: Duration = Duration::from_secs(5);
+    const LONGEST: Duration = Duration::from_secs(86_400);
+    FIRST.saturating_mul(3_u32.saturating_pow(failures.saturating_sub(1))).min(LONGEST)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -107,6 +107,17 @@ pub struct Page {
     pub last: bool,
 }
 
+/// How a listing spreads its calls.
+#[derive(Clone, Copy, Debug)]
+pub struct Pacing {
+    /// The most ranges that are read at once.
+    pub readers: usize,
+    /// A page is requested while the one before is being committed.
+    pub reads_ahead: bool,
+    /// A shorter page says too little about the keys that follow to cut their range.
+    pub rows_to_cut: usize,
+}
+
 /// The content that a copy or a delete is meant for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wanted {
@@ -137,6 +148,10 @@ pub trait Store: Send + Sync {
     /// `None` if listings have no order, and so cannot start after a key.
     async fn order(&self) -> Option<KeyOrder>;
 
+    fn pacing(&self) -> Pacing {
+        Pacing { readers: 64, reads_ahead: true, rows_to_cut: 100 }
+    }
+
     /// Each page is requested only when it is polled for. A prefix with nothing under it is empty, not an error.
     fn list<'a>(&'a self, prefix: &'a str, after: Option<&'a str>) -> BoxStream<'a, Result<Page>>;
 
@@ -163,9 +178,10 @@ pub trait Store: Send + Sync {
     /// Makes `target` hold the wanted content of `key`, and never overwrites. Safe to repeat. It may remove `key`.
     async fn copy(&self, key: &str, wanted: &Wanted, target: &str) -> Result<Outcome>;
 
-    /// Undoes what an interrupted `delete` or `copy` of the key has left half done.
-    async fn abandon(&self, _key: &str) -> Result<()> {
-        Ok(())
+    /// Undoes what an interrupted `delete`, or `copy` to `target`, has left half done. Answers `Done` if it could only
+    /// finish it instead.
+    async fn abandon(&self, _key: &str, _wanted: &Wanted, _target: Option<&str>) -> Result<Outcome> {
+        Ok(Outcome::Changed)
     }
 
     /// Whether this may be an imitation of its provider that ignores the wanted version of a delete.
@@ -229,8 +245,15 @@ pub async fn connect(name: &str, config: &LocationConfig, data_dir: &Path) -> Re
 /// The name of the check that [`Wiring::check_rule`] makes.
 pub const RULE_CHECK: &str = "notification_rule";
 
-/// Every provider's error says this of a queue that is missing, whose notices are lost until it is back.
-pub const QUEUE_GONE: &str = "the queue does not exist";
+/// Every provider's error has this in its chain for a queue that is missing, whose notices are lost until it is back.
+#[derive(Debug, thiserror::Error)]
+#[error("the queue does not exist")]
+pub struct QueueGone;
+
+/// A listing's answer turned out to lack files, and asking again may help.
+#[derive(Debug, thiserror::Error)]
+#[error("a listing's answer was incomplete: {0}")]
+pub struct Incomplete(pub String);
 
 /// filetide's own scratch files start their names with this, and are never announced.
 pub const OWN_NAME: &str = ".filetide-";

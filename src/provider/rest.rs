@@ -40,6 +40,9 @@ impl Answer {
         let fix = match status {
             200..300 => return Ok(()),
             401 => "; the credentials are wrong or have expired".to_owned(),
+            403 if *permission == "storage.objects.delete" => {
+                format!("; access is denied, so grant {permission}, or lift the object's hold or retention")
+            }
             403 => format!("; access is denied, so grant {permission}"),
             404 => "; it does not exist".to_owned(),
             _ => String::new(),

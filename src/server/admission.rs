@@ -12,12 +12,31 @@ use tokio::sync::Semaphore;
 
 use crate::model::Error;
 
-const MAX_READERS: u64 = 20_000;
+const MAX_READERS: usize = 20_000;
+const MAX_STRANGERS: usize = 1024;
 const LONG_POLLS: [&str; 2] = ["/v1/events", "/v1/streams/{name}/next"];
 
-pub(super) fn limit(router: Router) -> Router {
-    let most = getrlimit(Resource::Nofile).current.map_or(MAX_READERS, |files| (files / 2).min(MAX_READERS));
-    let readers = Arc::new(Semaphore::new(most as usize));
+/// How the limit on open files is shared out. At least a quarter of it is left to the queues, the stores and the jobs.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub readers: usize,
+    /// Connections that have not shown a token.
+    pub strangers: usize,
+    pub connections: usize,
+}
+
+impl Limits {
+    pub fn of_this_process() -> Limits {
+        let files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
+        let readers = (files / 2).min(MAX_READERS);
+        let connections = readers + (files / 4).min(MAX_STRANGERS);
+        Limits { readers, strangers: connections.min(MAX_STRANGERS), connections }
+    }
+}
+
+pub(super) fn limit(router: Router, limits: Limits) -> Router {
+    let most = limits.readers;
+    let readers = Arc::new(Semaphore::new(most));
     router.route_layer(from_fn(move |route: MatchedPath, request: Request, next: Next| {
         let place = LONG_POLLS.contains(&route.as_str()).then(|| readers.clone().try_acquire_owned()).transpose();
         async move {

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use utoipa::ToSchema;
 
 use super::App;
+use super::connections::Call;
 use crate::model::{Code, Error, Result};
 use crate::service::Access;
 
@@ -45,14 +46,29 @@ impl IntoResponse for Error {
     }
 }
 
+fn credentials<'a>(parts: &'a Parts, scheme: &str) -> Option<&'a str> {
+    let (given, credentials) = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then_some(credentials)
+}
+
 impl FromRequestParts<App> for Access {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Access> {
-        let header = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let token =
-            header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-        app.service.authenticate(token.unwrap_or_default())
+        app.service.authenticate(credentials(parts, "bearer").unwrap_or_default()).inspect(|_| Call::trust(parts))
+    }
+}
+
+/// A caller who may have no other role than to post notifications.
+pub struct Sender(pub Access);
+
+impl FromRequestParts<App> for Sender {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Sender> {
+        let access = app.service.authenticate_sender(credentials(parts, "bearer").unwrap_or_default())?;
+        Call::trust(parts);
+        Ok(Sender(access))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Listening, routing and signals. The logic is all in [`crate::service`].
 
 mod admission;
+mod connections;
 mod console;
 mod extract;
 mod routes;
@@ -10,7 +11,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
@@ -74,9 +74,12 @@ impl Server {
         let router = routes::router()
             .merge(console::router())
             .with_state(App { service: service.clone(), sessions: sessions.clone() });
-        let router = admission::limit(router);
+        let limits = admission::Limits::of_this_process();
+        let router = admission::limit(router, limits)
+            .layer(axum::middleware::from_fn(connections::track_call))
+            .into_make_service_with_connect_info::<connections::PeerInfo>();
         let stopped = service.stop.clone().cancelled_owned();
-        let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+        let listener = connections::Listener::new(listener, limits);
         let serving = match certificate {
             Some(acceptor) => {
                 let listener = tls::Listener::new(listener, acceptor, service.watch_sites());

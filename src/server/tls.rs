@@ -1,39 +1,38 @@
 //! A listener that speaks TLS, and takes up a renewed certificate after a reload.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::connections::{self, Connection, Peer};
 use crate::config::Tls;
 use crate::ingest::Sites;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Handshakes run side by side, so that a silent client holds nobody up.
-pub struct Listener<L> {
-    plain: L,
+pub struct Listener {
+    plain: connections::Listener,
     acceptor: TlsAcceptor,
     sites: watch::Receiver<Arc<Sites>>,
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
+    handshakes: JoinSet<Option<(TlsStream<Connection>, Peer)>>,
 }
 
-impl<L> Listener<L> {
-    pub fn new(plain: L, acceptor: TlsAcceptor, sites: watch::Receiver<Arc<Sites>>) -> Self {
+impl Listener {
+    pub fn new(plain: connections::Listener, acceptor: TlsAcceptor, sites: watch::Receiver<Arc<Sites>>) -> Self {
         Listener { plain, acceptor, sites, handshakes: JoinSet::new() }
     }
 }
 
-impl<L: axum::serve::Listener<Io = TcpStream, Addr = SocketAddr>> axum::serve::Listener for Listener<L> {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
+impl axum::serve::Listener for Listener {
+    type Io = TlsStream<Connection>;
+    type Addr = Peer;
 
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+    async fn accept(&mut self) -> (Self::Io, Peer) {
         loop {
             tokio::select! {
                 biased;
@@ -53,7 +52,7 @@ impl<L: axum::serve::Listener<Io = TcpStream, Addr = SocketAddr>> axum::serve::L
         }
     }
 
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+    fn local_addr(&self) -> std::io::Result<Peer> {
         self.plain.local_addr()
     }
 }

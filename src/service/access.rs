@@ -21,7 +21,13 @@ pub struct Access {
 }
 
 impl Service {
+    /// For every call but the one that takes notifications.
     pub fn authenticate(self: &Arc<Self>, token: &str) -> Result<Access> {
+        let access = self.authenticate_sender(token)?;
+        access.allow_role(Role::Read).map(|()| access)
+    }
+
+    pub fn authenticate_sender(self: &Arc<Self>, token: &str) -> Result<Access> {
         let (given, sites) = (Sha256::digest(token.trim()), self.sites());
         let matches = |secret: &str| bool::from(Sha256::digest(secret).ct_eq(&given));
         if matches(&self.admin_token.0) {

@@ -175,6 +175,7 @@ impl Access {
             .into_iter()
             .map(|url| url[location.url_base.len()..].to_owned())
             .collect::<Vec<_>>();
+        let sees_all = self.covers(&location.config.root);
         let reading = self.service.cache.read(move |view| {
             let (state, now) = (LocationState::load(view, location.id)?, location.now());
             let start = state.head.saturating_sub(ACTIVITY_EVENTS).max(state.floor);
@@ -199,7 +200,7 @@ impl Access {
                     Ok(true)
                 },
             )?;
-            activity.truncated = start > state.floor && now.since(first).as_secs() < 60 * minutes as u64;
+            activity.truncated = sees_all && start > state.floor && now.since(first).as_secs() < 60 * minutes as u64;
             for position in latest {
                 let event = Feed::event_at(view, location.id, position, &location.url_base)?;
                 let is_readable = |key: &str| readable.iter().any(|prefix| key.starts_with(prefix));

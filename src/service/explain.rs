@@ -27,7 +27,7 @@ impl Access {
             let events = positions
                 .into_iter()
                 .filter_map(|at| Feed::event_at(view, location.id, at, &location.url_base).transpose());
-            let sees = |key: &str| access.allow_file(&format!("{}{key}", location.url_base)).is_ok();
+            let sees = |key: &str| access.sees(&format!("{}{key}", location.url_base));
             let events = events.map(|event| Ok(within_sight(event?, &location.url_base, &sees)));
             let mut consumers = Vec::new();
             for holder in Feed::holders_above(view, location.id, &key)? {
@@ -35,7 +35,8 @@ impl Access {
                 if access.allow_path(Role::Read, &row.options.path).is_ok() {
                     let (kind, name) =
                         holder.strip_prefix(STREAM_PREFIX).map_or(("stream", &holder[..]), |name| ("trigger", name));
-                    let (delivered, reason, record) = row.explain(view, &key)?;
+                    let (delivered, reason, mut record) = row.explain(view, &key)?;
+                    record.iter_mut().for_each(|record| access.within_sight(&mut record.file));
                     consumers.push(Verdict { kind: kind.into(), name: name.into(), delivered, reason, record });
                 }
             }
@@ -71,6 +72,7 @@ fn presence(entry: Option<&Entry>) -> (Presence, String) {
                 }
                 _ if file.existing => "It was there before the location was enabled.",
                 _ if file.missed => "No notice for it has come.",
+                _ if file.disk.is_some() => "Writing over it would be an overwrite, even with the same content.",
                 _ => "Writing the same content again would be no event.",
             };
             (

@@ -1,9 +1,11 @@
 //! Looking at locations and looking after them.
 
+use std::sync::Arc;
+
 use super::Access;
 use crate::cache::LocationState;
 use crate::config::{LocationConfig, QueueSource, Role};
-use crate::ingest::{Part, provider_error};
+use crate::ingest::{Location, Part, provider_error};
 use crate::model::url::{Provider, StorageUrl};
 use crate::model::wire::{Done, LocationStatus, Locations, Plan, Quarantine, Reconciled};
 use crate::model::{Error, Result};
@@ -18,23 +20,37 @@ pub fn require_auto(name: &str, config: &LocationConfig) -> Result<()> {
 }
 
 impl Access {
-    pub fn locations(&self) -> Result<Locations> {
-        let (sites, view) = (self.service.sites(), self.service.cache.snapshot()?);
-        let visible = sites.locations.values().filter(|location| self.touches(&location.config.root));
-        let mut roots = LocationState::roots(&view)?;
+    pub async fn locations(&self) -> Result<Locations> {
+        let (sites, mut locations) = (self.service.sites(), Vec::new());
+        for location in sites.locations.values().filter(|location| self.touches(&location.config.root)) {
+            locations.push(self.status_of(location.clone()).await?);
+        }
+        Ok(Locations { locations, retired: self.retired_roots()? })
+    }
+
+    fn retired_roots(&self) -> Result<Vec<String>> {
+        let (sites, mut roots) = (self.service.sites(), LocationState::roots(&self.service.cache.snapshot()?)?);
         roots.retain(|(_, id)| {
             self.allow_everywhere(Role::Read).is_ok() && !sites.locations.values().any(|location| location.id == *id)
         });
-        let locations = visible.map(|location| location.status(&view)).collect::<Result<_>>()?;
-        Ok(Locations { locations, retired: roots.into_iter().map(|(root, _)| root).collect() })
+        Ok(roots.into_iter().map(|(root, _)| root).collect())
     }
 
-    pub fn location(&self, name: &str) -> Result<LocationStatus> {
+    pub async fn location(&self, name: &str) -> Result<LocationStatus> {
         let location = self.service.sites().location(name)?.clone();
         if !self.touches(&location.config.root) {
             self.allow(Role::Read, &location.config.root)?;
         }
-        location.status(&self.service.cache.snapshot()?)
+        self.status_of(location).await
+    }
+
+    async fn status_of(&self, location: Arc<Location>) -> Result<LocationStatus> {
+        if self.covers(&location.config.root) {
+            return self.location_status(&self.service.cache.snapshot()?, &location);
+        }
+        // Its own files have to be counted.
+        let access = self.clone();
+        self.service.cache.scan(move |view| access.location_status(view, &location)).await
     }
 
     /// Without `wait` the listing is only started.
@@ -50,7 +66,7 @@ impl Access {
 
     /// Takes one message as a queue would have delivered it, and answers after its commit.
     pub async fn notify(&self, name: &str, body: &[u8]) -> Result<Done> {
-        let location = self.whole_location(Role::Admin, name)?;
+        let location = self.whole_location(if self.role == Role::Notify { Role::Notify } else { Role::Admin }, name)?;
         if location.config.root.provider == Provider::Local {
             return Err(Error::bad_request("a local folder is watched, and takes no notifications"));
         }
@@ -86,7 +102,7 @@ impl Access {
         self.allow_everywhere(Role::Admin)?;
         let _no_reload = self.service.running.lock().await;
         let root = StorageUrl::folder(url).map_or_else(|_| url.trim().to_owned(), |url| url.identity());
-        if !self.locations()?.retired.contains(&root) {
+        if !self.retired_roots()?.contains(&root) {
             let refusal = Error::not_found(format!("no retired location has the root {root}"));
             return Err(refusal
                 .hint("Take the location out of the file and reload. `filetide status` lists the retired roots."));

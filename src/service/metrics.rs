@@ -72,7 +72,7 @@ impl Access {
     pub async fn metrics(&self) -> Result<String> {
         self.allow_everywhere(Role::Read)?;
         let mut metrics = Metrics(Registry::with_prefix("filetide"));
-        self.location_metrics(&mut metrics)?;
+        self.location_metrics(&mut metrics).await?;
         self.consumer_metrics(&mut metrics).await?;
         let config = &self.service.sites().config;
         let used = config.data_dir.join(CACHE_FILE).metadata().ok().map(|file| file.blocks() as f64 * 512.0);
@@ -87,8 +87,9 @@ impl Access {
         Ok(text)
     }
 
-    fn location_metrics(&self, metrics: &mut Metrics) -> Result<()> {
-        let (all, sites, now) = (self.locations()?.locations, self.service.sites(), self.service.cache.clock().now());
+    async fn location_metrics(&self, metrics: &mut Metrics) -> Result<()> {
+        let (all, sites, now) =
+            (self.locations().await?.locations, self.service.sites(), self.service.cache.clock().now());
         let named = |name: &str| vec![("location", name.to_owned())];
         let mut gauge = |name, help, value: &dyn Fn(&LocationStatus) -> Option<f64>| {
             metrics.gauge(name, help, all.iter().map(|it| (named(&it.name), value(it))));

@@ -9,6 +9,7 @@ mod events;
 mod explain;
 mod locations;
 mod metrics;
+mod sight;
 mod streams;
 mod supervision;
 mod triggers;

@@ -41,11 +41,21 @@ impl Access {
         self.allow_role(role_to_change(&row.options)).map(|()| stream)
     }
 
+    async fn stream_status(&self, stream: &Arc<Stream>, count_up_to: Option<u64>) -> Result<StreamStatus> {
+        // The row comes first, so that the counts that it has are not later than the status's.
+        let row = stream.row()?;
+        let mut status = stream.status(count_up_to).await?;
+        status.head = self.own_head(stream, status.head);
+        Ok(self.own_part_of_stream(&row, status))
+    }
+
     pub async fn streams(&self) -> Result<Streams> {
         let mut streams = Vec::new();
         for row in self.service.cache.read(StreamRow::all).await? {
             if !row.name.starts_with(STREAM_PREFIX) && self.allow_path(Role::Read, &row.options.path).is_ok() {
-                streams.extend(still_there(self.service.streams.handle(&row.name).status(Some(COUNT_EACH)).await)?);
+                streams.extend(still_there(
+                    self.stream_status(&self.service.streams.handle(&row.name), Some(COUNT_EACH)).await,
+                )?);
             }
         }
         Ok(Streams { streams })
@@ -54,12 +64,12 @@ impl Access {
     pub async fn stream(&self, name: &str) -> Result<StreamStatus> {
         let stream = self.stream_handle(Role::Read, name)?;
         stream.prepare_drain().await?;
-        stream.status(Some(COUNT_ONE)).await
+        self.stream_status(&stream, Some(COUNT_ONE)).await
     }
 
     /// Like [`Access::stream`], but quick however long the backlog is.
     pub async fn stream_at_a_glance(&self, name: &str) -> Result<StreamStatus> {
-        self.stream_handle(Role::Read, name)?.status(Some(COUNT_EACH)).await
+        self.stream_status(&self.stream_handle(Role::Read, name)?, Some(COUNT_EACH)).await
     }
 
     pub async fn put_stream(&self, name: &str, options: StreamOptions) -> Result<StreamStatus> {
@@ -79,13 +89,15 @@ impl Access {
                 options.clean_source.move_destination.iter().filter(|_| options.clean_source.mode == CleanupMode::Move);
             destination.into_iter().try_for_each(|folder| self.allow_path(Role::Admin, folder))?;
             StreamRow::check(&self.service.sites(), &options)?;
-            let stream = self.service.streams.handle(name);
-            self.service.in_background(stream.clone().tend());
-            stream.put(options).await?;
+            let (service, stream) = (self.service.clone(), self.service.streams.handle(name));
+            // A caller who hangs up must not leave a stream that is stored and not tended.
+            let defining =
+                tokio::spawn(async move { stream.put(options).await.map(|()| service.in_background(stream.tend())) });
+            defining.await.map_err(|_| Error::stopping())??;
         }
         let stream = self.service.streams.handle(name);
         stream.prepare_drain().await?;
-        stream.status(None).await
+        self.stream_status(&stream, None).await
     }
 
     pub async fn delete_stream(&self, name: &str) -> Result<Done> {
@@ -93,7 +105,11 @@ impl Access {
     }
 
     pub async fn next(&self, name: &str, request: NextRequest) -> Result<Next> {
-        self.stream_handle(Role::Consume, name)?.next(request.until, request.wait.unwrap_or_default().duration()).await
+        let (stream, wait) = (self.stream_handle(Role::Consume, name)?, request.wait.unwrap_or_default().duration());
+        let mut next = stream.next(request.until, wait, &|url| self.sees(url)).await?;
+        next.head = self.own_head(&stream, next.head);
+        next.batch.iter_mut().flat_map(|batch| &mut batch.files).for_each(|file| self.within_sight(file));
+        Ok(next)
     }
 
     pub async fn batch(&self, name: &str, id: u64) -> Result<Batch> {
@@ -102,6 +118,7 @@ impl Access {
             self.service.cache.read(move |view| StreamRow::load(view, &stream.name)?.batch(view, id)).await?;
         // It may date from when the stream had another path.
         batch.files.iter().try_for_each(|file| self.allow_file(&file.url))?;
+        batch.files.iter_mut().for_each(|file| self.within_sight(file));
         if self.role < Role::Consume {
             batch.lease.clear();
         }
@@ -122,7 +139,9 @@ impl Access {
     }
 
     pub async fn take_part(&self, name: &str, request: PartRequest) -> Result<Batch> {
-        self.stream_handle(Role::Consume, name)?.take_part(request).await
+        let mut part = self.stream_handle(Role::Consume, name)?.take_part(request).await?;
+        part.files.iter_mut().for_each(|file| self.within_sight(file));
+        Ok(part)
     }
 
     pub async fn release(&self, name: &str, request: LeaseRequest) -> Result<Done> {
@@ -140,7 +159,8 @@ impl Access {
         let reading = self.service.cache.read(move |view| {
             StreamRow::load(view, &stream.name)?.files(view, query.state, after, limit, whole_history)
         });
-        let (files, last, more) = reading.await?;
+        let (mut files, last, more) = reading.await?;
+        files.iter_mut().for_each(|record| self.within_sight(&mut record.file));
         Ok(StreamFilePage { files, cursor: PageCursor { last_key: last.unwrap_or_default() }.encode(), more })
     }
 

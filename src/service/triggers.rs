@@ -21,7 +21,7 @@ impl Access {
     pub async fn triggers(&self) -> Result<Triggers> {
         let (names, mut triggers) = (Vec::from_iter(self.service.triggers.lock().keys().cloned()), Vec::new());
         for trigger in names.iter().filter_map(|name| self.trigger_handle(Role::Read, name).ok()) {
-            triggers.extend(still_there(trigger.status(COUNT_EACH).await)?);
+            triggers.extend(still_there(self.trigger_status(&trigger).await)?);
         }
         let (jobs, destinations) = self.trigger_choices();
         Ok(Triggers { triggers, jobs, destinations })
@@ -34,7 +34,13 @@ impl Access {
     }
 
     pub async fn trigger(&self, name: &str) -> Result<TriggerStatus> {
-        self.trigger_handle(Role::Read, name)?.status(COUNT_EACH).await
+        self.trigger_status(&self.trigger_handle(Role::Read, name)?).await
+    }
+
+    async fn trigger_status(&self, trigger: &Arc<Trigger>) -> Result<TriggerStatus> {
+        let (mut status, stream) = (trigger.status(COUNT_EACH).await?, trigger.stream.row()?);
+        status.last_run.take_if(|run| !self.sees_run(&stream, run));
+        Ok(status)
     }
 
     pub async fn put_trigger(&self, name: &str, options: TriggerOptions) -> Result<TriggerStatus> {
@@ -82,17 +88,20 @@ impl Access {
 
     pub async fn runs(&self, name: &str) -> Result<Runs> {
         let trigger = self.trigger_handle(Role::Read, name)?;
-        Ok(Runs {
-            runs: self
-                .service
-                .cache
-                .read(move |view| TriggerRow::load(view, &trigger.name)?.runs(view, u64::MAX))
-                .await?,
-        })
+        let stream = trigger.stream.row()?;
+        let reading = self.service.cache.read(move |view| TriggerRow::load(view, &trigger.name)?.runs(view, u64::MAX));
+        let mut runs = reading.await?;
+        runs.retain(|run| self.sees_run(&stream, run));
+        Ok(Runs { runs })
     }
 
     pub fn run(&self, name: &str, id: u64) -> Result<Run> {
-        Ok(self.trigger_handle(Role::Read, name)?.row()?.run(&self.service.cache.snapshot()?, id)?.run)
+        let trigger = self.trigger_handle(Role::Read, name)?;
+        let run = trigger.row()?.run(&self.service.cache.snapshot()?, id)?.run;
+        if self.sees_run(&trigger.stream.row()?, &run) {
+            return Ok(run);
+        }
+        Err(Error::new(Code::Forbidden, "the token's paths do not cover the path that the trigger had then"))
     }
 
     pub async fn run_files(&self, name: &str, id: u64, query: RunFilesQuery) -> Result<FilePage> {
@@ -111,8 +120,10 @@ impl Access {
                 more: batch < *batches.end(),
             })
         });
-        let page = reading.await?;
-        page.files.iter().try_for_each(|file| self.allow_file(&file.url)).map(|()| page)
+        let mut page = reading.await?;
+        page.files.iter().try_for_each(|file| self.allow_file(&file.url))?;
+        page.files.iter_mut().for_each(|file| self.within_sight(file));
+        Ok(page)
     }
 
     pub async fn complete_run(&self, name: &str, id: u64, completion: Completion) -> Result<Done> {

@@ -25,6 +25,10 @@ pub enum Decision {
     },
     /// Workers have twice called this version missing or rewritten, and the store still shows it.
     ParkUnreadable,
+    /// It has grown since its delivery, and was renamed to what the glob leaves out.
+    LetGo {
+        held: Held,
+    },
     Skip(Why),
     Gone,
 }
@@ -56,6 +60,14 @@ pub struct Former {
     pub record: Record,
     /// Another file's record has taken its place.
     pub displaced: bool,
+}
+
+impl Former {
+    pub fn leaves_bytes_behind(&self, file: &Announced) -> Option<Decision> {
+        let is_delivered = self.record.state == FileState::Committed && self.record.location != 0;
+        let has_grown = is_delivered && file.size > self.record.size;
+        has_grown.then(|| Decision::LetGo { held: self.record.held_by_sink(&self.identity) })
+    }
 }
 
 pub struct Case<'a> {
@@ -109,6 +121,10 @@ impl Case<'_> {
     fn after_rename(&self, Former { identity, record, .. }: &Former) -> Option<Decision> {
         if record.state == FileState::Leased {
             return Some(Decision::Wait(Hold::EarlierBatch));
+        }
+        let is_import = record.location == 0;
+        if is_import {
+            return self.record.is_none_or(|record| record.state != FileState::Leased).then_some(Decision::Adopt);
         }
         // What the sink holds for an overwrite that it was never given is another file.
         let replaced = record.held_by_sink(identity).filter(|_| !record.overwrite)?;

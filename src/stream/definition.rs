@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::stored::{Binding, StreamRow};
+use super::stored::{Binding, Past, StreamRow};
 use super::{Stream, cleanup};
 use crate::cache::{LocationState, Txn};
 use crate::ingest::{Place, Sites};
 use crate::model::cursor::Position;
 use crate::model::filter::Glob;
 use crate::model::wire::{InFlight, MAX_PAGE, StreamOptions, StreamStatus};
-use crate::model::{Error, Interval, Result, random_id};
+use crate::model::{Error, Interval, Result, Time, random_id};
 
 const MAX_IN_FLIGHT: usize = 1000;
 
@@ -105,12 +105,22 @@ impl StreamRow {
     /// A stream that moves looks at every file again, and its records keep it from repeating any.
     fn bind(&mut self, txn: &mut Txn, place: &Place) -> Result<()> {
         if self.binding.feed() != place.feed {
+            self.leave_path(txn.now, &Binding::to(place));
             self.binding.feed().release(txn, &self.name)?;
             place.feed.hold(txn, &self.name)?;
             self.position = Position::catching_up(0, LocationState::load(txn, place.feed.location)?.head);
         }
         self.binding = Binding::to(place);
         Ok(())
+    }
+
+    fn leave_path(&mut self, now: Time, next: &Binding) {
+        if self.binding.folder() == next.folder() {
+            return;
+        }
+        let mut folders = self.past.take().map(|past| past.folders).unwrap_or_default();
+        folders.insert(self.binding.folder());
+        self.past = Some(Past { folders, ended_at: now, last_batch: self.last_batch, counts: self.counts });
     }
 }
 
@@ -125,11 +135,16 @@ impl Stream {
 
     pub async fn put(&self, options: StreamOptions) -> Result<()> {
         let (name, place) = (self.name.clone(), StreamRow::check(&self.sites(), &options)?);
+        let cleans_otherwise =
+            |row: StreamRow| row.options.clean_source != options.clean_source || row.binding.feed() != place.feed;
+        let interrupts = self.row().is_ok_and(cleans_otherwise);
+        // A pass that is told to stop puts its files back, which it can do only while the stream has their path.
+        let _no_cleanup = if interrupts { Some(self.cleanup.hold_off().await) } else { None };
         self.exclusively(move |txn| StreamRow::define(txn, &name, &place, options, None)).await
     }
 
     pub async fn delete(&self) -> Result<()> {
-        let (name, _no_cleanup) = (self.name.clone(), self.cleaning.lock().await);
+        let (name, _no_cleanup) = (self.name.clone(), self.cleanup.hold_off().await);
         self.exclusively(move |txn| StreamRow::load(txn, &name)?.remove(txn)).await
     }
 
@@ -155,7 +170,7 @@ impl Stream {
                 let row = StreamRow::load(view, &stream.name)?;
                 let place = stream.place(&row);
                 let counted = count_up_to.filter(|_| place.is_ok());
-                let backlog = counted.map(|most| row.backlog(view, most, stream.cache.clock().now())).transpose()?;
+                let backlog = counted.map(|most| stream.backlog(view, &row, most, true)).transpose()?;
                 let in_flight = row.in_flight.iter();
                 let in_flight = in_flight.map(|(&id, it)| InFlight {
                     id,
@@ -169,7 +184,7 @@ impl Stream {
                     })?,
                     in_flight: in_flight.collect(),
                     url: place.as_ref().ok().map(|place| place.url.to_string()),
-                    problem: place.err().map(|error| error.detail).or_else(|| stream.cleanup_problem.lock().clone()),
+                    problem: place.err().map(|error| error.detail).or_else(|| stream.cleanup.problem()),
                     name: row.name,
                     id: row.id,
                     options: row.options,

@@ -56,7 +56,8 @@ impl Stream {
             let view = self.cache.snapshot()?;
             let reach = until.max(LocationState::load(&view, location.id)?.listed_through);
             let listing = || {
-                let trouble = location.health().cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+                // Its cause may name files that the caller is not to know of.
+                let trouble = if location.health().cause.is_some() { " (`filetide status` shows a fault)" } else { "" };
                 Ok((reach, Some(format!("a listing of {}{trouble}", location.name))))
             };
             *drain = match drain {

@@ -98,7 +98,7 @@ impl StreamRow {
 
     /// Whether the stream has been given the key's current version, why or why not, and its record.
     pub fn explain(&self, view: &impl View, key: &str) -> Result<(bool, String, Option<StreamFile>)> {
-        let finding = Judge::open(view, self)?.look_up(key)?;
+        let mut finding = Judge::open(view, self)?.look_up(key)?;
         let recorded = finding.record.as_ref().map(|record| match record.state {
             FileState::Committed if record.batch == 0 => "it was imported as already committed".to_owned(),
             FileState::Committed => format!("it was committed in batch {}", record.batch),
@@ -109,6 +109,16 @@ impl StreamRow {
             FileState::Pending => "it was to be offered again".to_owned(),
             FileState::Dismissed => format!("it was let go: {}", record.error.as_deref().unwrap_or_default()),
         });
+        let is_parked = finding.record.as_ref().is_some_and(|record| record.state == FileState::Parked);
+        // It was committed before the filter came to leave it out.
+        let is_committed = finding
+            .record
+            .as_ref()
+            .zip(finding.file.as_ref())
+            .is_some_and(|(record, file)| record.state == FileState::Committed && record.version.0 == file.version);
+        if is_committed && matches!(finding.decision, Decision::Skip(Why::Excluded(_))) {
+            finding.decision = Decision::Skip(Why::Recorded);
+        }
         let reason = match finding.decision {
             Decision::Take { .. } => "it is pending, and will be offered next",
             Decision::ParkOverwrite { .. } => "it is an overwrite, and will be parked, since allow_overwrites is unset",
@@ -124,8 +134,10 @@ impl StreamRow {
             Decision::Skip(Why::BeforeStart) => "it was there before this consumer, which takes no existing files",
             Decision::Skip(Why::OwnCopy) => "it is a copy that cleanup made",
             Decision::Skip(Why::Overwrite) => "it is an overwrite, and allow_overwrites is false",
+            Decision::LetGo { .. } => "it grew after its delivery, but its new name does not match the glob",
+            Decision::Gone if is_parked => "it was parked, and has left the store since",
             Decision::Skip(Why::Recorded) | Decision::Adopt | Decision::Gone => {
-                recorded.as_deref().unwrap_or("there is no such file")
+                recorded.as_deref().unwrap_or("no file has been announced under this name")
             }
         };
         let handed_over =
@@ -203,7 +215,7 @@ impl Stream {
         if from.zip(to).is_some_and(|(from, to)| from > to) {
             return Err(Error::bad_request("`from` must not be later than `to`"));
         }
-        let _no_cleanup = if dry_run { None } else { Some(self.cleaning.lock().await) };
+        let _no_cleanup = if dry_run { None } else { Some(self.cleanup.hold_off().await) };
         let in_range = move |time| from.is_none_or(|from| time >= from) && to.is_none_or(|to| time < to);
         self.offer_again(
             move |_, record| {
@@ -290,6 +302,7 @@ fn made_pending(identity: &str, record: Record) -> Record {
         earlier,
         overwrite: false,
         disputed: false,
+        setback: None,
         settled_at: None,
         error: None,
         ..record

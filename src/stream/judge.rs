@@ -8,9 +8,11 @@ use crate::model::change::Change;
 use crate::model::codec::text;
 use crate::model::cursor::Position;
 use crate::model::entry::{Announced, Entry};
-use crate::model::filter::Filter;
+use crate::model::filter::{Excluded, Filter};
 use crate::model::record::Record;
-use crate::model::wire::{FileState, Kind};
+use crate::model::wire::{FileState, Kind, Overwrites};
+
+const ENTRIES_PER_SLICE: usize = 1000;
 
 /// A file that a scan met, and the decision on it.
 pub struct Finding<'a> {
@@ -24,22 +26,27 @@ pub struct Finding<'a> {
     pub event: Option<(u64, Change)>,
     /// It comes from the stream's list of waiting files.
     pub waited: bool,
+    /// The event ended content that the stream never came to.
+    pub missed: bool,
+    /// The key is empty because its file was renamed.
+    pub moved_away: bool,
 }
 
 impl Finding<'_> {
     /// Whether the stream's records must change although no batch is due.
     pub fn needs_note(&self) -> bool {
         match self.decision {
-            Decision::ParkOverwrite { .. } | Decision::ParkUnreadable => true,
+            Decision::ParkOverwrite { .. } | Decision::ParkUnreadable | Decision::LetGo { .. } => true,
             Decision::Skip(Why::Excluded(_) | Why::Marker) => self.record.as_ref().is_some_and(Record::is_waiting),
             _ => false,
         }
     }
 
     /// Whether the stream will or may yet read the file, so that cleanup must leave it.
-    pub fn is_needed(&self) -> bool {
+    fn is_needed(&self) -> bool {
         let unfinished = self.record.as_ref().is_some_and(|it| it.is_waiting() || it.state == FileState::Leased);
-        unfinished || !matches!(self.decision, Decision::Skip(_) | Decision::Adopt | Decision::Gone)
+        unfinished
+            || !matches!(self.decision, Decision::Skip(_) | Decision::Adopt | Decision::LetGo { .. } | Decision::Gone)
     }
 }
 
@@ -75,6 +82,10 @@ impl<'a> Judge<'a> {
         let (mut former, mut decision) = (None, Decision::Gone);
         if let Some(file) = &entry.file {
             decision = match self.row.leaves_out(&self.filter, key, file.modified_at) {
+                Some(why @ Why::Excluded(Excluded::Glob)) => {
+                    former = self.former_record(&identity, file)?;
+                    former.as_ref().and_then(|former| former.leaves_bytes_behind(file)).unwrap_or(Decision::Skip(why))
+                }
                 Some(why) => Decision::Skip(why),
                 None => {
                     former = self.former_record(&identity, file)?;
@@ -83,7 +94,18 @@ impl<'a> Judge<'a> {
                 }
             };
         }
-        Ok(Finding { key, identity, file: entry.file, record, former, decision, event: None, waited: false })
+        Ok(Finding {
+            key,
+            identity,
+            file: entry.file,
+            record,
+            former,
+            decision,
+            event: None,
+            waited: false,
+            missed: false,
+            moved_away: entry.moved_away,
+        })
     }
 
     fn decide(&mut self, key: &str, entry: &Entry, case: Case) -> Result<Decision> {
@@ -114,7 +136,8 @@ impl<'a> Judge<'a> {
             Some(trail) => (trail.identity, trail.displaced),
             None => (self.row.binding.identity(first_key), None),
         };
-        let in_place = self.records.get(&recorded_under)?.filter(|it| (it.location, it.file_id) == (location, file_id));
+        let is_its_own = |it: &Record| (it.location, it.file_id) == (location, file_id) || is_import_of(it, file);
+        let in_place = self.records.get(&recorded_under)?.filter(is_its_own);
         let former = match (in_place, displaced) {
             (Some(_), _) if recorded_under == identity => return Ok(None),
             (Some(record), _) => Former { identity: recorded_under, record, displaced: false },
@@ -122,6 +145,55 @@ impl<'a> Judge<'a> {
             (None, None) => return Ok(None),
         };
         Ok(Some(Box::new(former)))
+    }
+
+    /// Whether the stream will or may yet read the file, or needs it as the marker of one that it will.
+    pub fn needs(&mut self, key: &str) -> Result<bool> {
+        let finding = self.look_up(key)?;
+        if finding.decision != Decision::Skip(Why::Marker) {
+            return Ok(finding.is_needed());
+        }
+        let folder = &key[..key.rfind('/').map_or(0, |slash| slash + 1)];
+        let mut after: Option<String> = None;
+        loop {
+            let mut entries = Vec::new();
+            let complete = self.inventory.scan(folder, after.as_deref(), |key, entry| {
+                entries.push((key.to_owned(), entry));
+                Ok(entries.len() < ENTRIES_PER_SLICE)
+            })?;
+            after = entries.last().map(|(key, _)| key.clone());
+            for (key, entry) in entries {
+                let is_on_its_way =
+                    entry.open.is_some() && self.row.leaves_out(&self.filter, &key, entry.touched_at).is_none();
+                if is_on_its_way || self.consider(&key, entry)?.is_needed() {
+                    return Ok(true);
+                }
+            }
+            if complete {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// Whether an event has ended content that the stream wanted, and has no record of.
+    fn has_missed(&mut self, key: &str, change: &Change) -> Result<bool> {
+        let Some(ended) = change.ended else { return Ok(false) };
+        let StreamRow { options, origin, binding, .. } = self.row;
+        let predates_stream = options.include_existing_files == Some(false)
+            && (origin.0 != binding.location || ended.written <= origin.1);
+        if predates_stream || self.row.leaves_out(&self.filter, key, change.modified_at).is_some() {
+            return Ok(false);
+        }
+        let in_place = self.records.get(&binding.identity(key))?;
+        if in_place.as_ref().is_some_and(|record| record.location != binding.location) {
+            return Ok(false);
+        }
+        // Those are counted as passed over.
+        if in_place.is_some() && options.allow_overwrites == Overwrites::PassOver {
+            return Ok(false);
+        }
+        let displaced = self.records.trail(binding.location, ended.file_id)?.and_then(|trail| trail.displaced);
+        Ok(in_place.iter().chain(&displaced).all(|record| record.written != ended.written))
     }
 
     /// A marker releases its own folder's files, and those further down that it came after.
@@ -185,10 +257,17 @@ impl<'a> Judge<'a> {
             Item::Logged(event) => {
                 let change = event.change()?;
                 let is_for_others = self.row.origin.0 == feed.location && !change.audience.includes(skips_existing);
-                if change.kind == Kind::Deleted || is_for_others {
+                // With a rare glob this is most of the log, so it costs no look-up.
+                let is_unwanted =
+                    change.replaced.is_none() && !self.filter.matches_glob(&event.key[feed.prefix.len()..]);
+                if is_for_others || is_unwanted {
                     return Ok(true);
                 }
-                let mut finding = self.look_up(event.key)?;
+                let missed = self.has_missed(event.key, &change)?;
+                if change.kind == Kind::Deleted && !missed {
+                    return Ok(true);
+                }
+                let mut finding = Finding { missed, ..self.look_up(event.key)? };
                 if finding.decision == Decision::Gone
                     && let Some(why) = self.row.leaves_out(&self.filter, event.key, change.modified_at)
                 {
@@ -211,4 +290,11 @@ impl<'a> Judge<'a> {
         while judge.scan(view, &mut position, u64::MAX, &mut visit_all)? {}
         Ok(())
     }
+}
+
+/// Whether the record under a file's first key is an import that was made while the file was there, as it is now.
+fn is_import_of(record: &Record, file: &Announced) -> bool {
+    let was_renamed_once = file.replaced.as_ref().is_some_and(|earlier| earlier.key == file.lineage.first_key);
+    let is_between = |imported_at| file.modified_at <= imported_at && imported_at <= file.discovered_at;
+    record.location == 0 && was_renamed_once && record.settled_at.is_some_and(is_between)
 }

@@ -1,5 +1,6 @@
 //! Named, durable consumers: which files each has been given, in which batch, and what became of them.
 
+mod backlog;
 mod batches;
 mod cleanup;
 mod decision;
@@ -15,15 +16,18 @@ mod plan;
 mod stored;
 mod sweep;
 mod tally;
+mod tickets;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, watch};
 
 pub use batches::Fate;
+pub use offers::Sight;
 pub use stored::StreamRow;
 pub use tally::Tally;
 
@@ -34,7 +38,7 @@ use crate::model::Result;
 pub struct Streams {
     cache: Cache,
     sites: watch::Receiver<Arc<Sites>>,
-    handles: Mutex<HashMap<String, Arc<Stream>>>,
+    handles: Mutex<HashMap<String, Weak<Stream>>>,
 }
 
 impl Streams {
@@ -42,9 +46,16 @@ impl Streams {
         Streams { cache, sites, handles: Mutex::default() }
     }
 
-    /// The stream need not exist yet.
+    /// The stream need not exist yet. Its handle lasts while it is tended or in use.
     pub fn handle(&self, name: &str) -> Arc<Stream> {
-        let fresh = || Stream {
+        let mut handles = self.handles.lock();
+        if let Some(stream) = handles.get(name).and_then(Weak::upgrade) {
+            return stream;
+        }
+        if handles.len() == handles.capacity() {
+            handles.retain(|_, stream| stream.strong_count() > 0);
+        }
+        let stream = Arc::new(Stream {
             name: name.to_owned(),
             cache: self.cache.clone(),
             sites: self.sites.clone(),
@@ -53,11 +64,13 @@ impl Streams {
             revision: AtomicU64::default(),
             ahead: Mutex::default(),
             drains: Mutex::default(),
-            cleaning: tokio::sync::Mutex::default(),
-            cleanup_problem: Mutex::default(),
+            counted: Mutex::default(),
+            cleanup: cleanup::Cleanup::default(),
+            tickets: tickets::Tickets::default(),
             tended: AtomicBool::new(false),
-        };
-        self.handles.lock().entry(name.to_owned()).or_insert_with(|| Arc::new(fresh())).clone()
+        });
+        handles.insert(name.to_owned(), Arc::downgrade(&stream));
+        stream
     }
 }
 
@@ -72,8 +85,9 @@ pub struct Stream {
     revision: AtomicU64,
     ahead: Mutex<Option<offers::Ahead>>,
     drains: Mutex<HashMap<u64, drain::Drain>>,
-    cleaning: tokio::sync::Mutex<()>,
-    cleanup_problem: Mutex<Option<String>>,
+    counted: Mutex<Option<backlog::Counted>>,
+    cleanup: cleanup::Cleanup,
+    pub tickets: tickets::Tickets,
     tended: AtomicBool,
 }
 
@@ -136,10 +150,18 @@ impl Stream {
         .await
     }
 
-    /// Cleans up and forgets in the background, for ever. Only the first call does anything.
+    /// Cleans up and forgets in the background, until the stream is deleted. A call does nothing while another runs.
     pub async fn tend(self: Arc<Self>) {
-        if !self.tended.swap(true, Ordering::Relaxed) {
-            tokio::join!(self.run_cleanup(), self.run_sweeps());
+        while !self.tended.swap(true, Ordering::SeqCst) {
+            tokio::select! {
+                () = self.cleanup.run(&self) => {}
+                () = self.run_sweeps() => {}
+            }
+            self.tended.store(false, Ordering::SeqCst);
+            // It may have been made again just now, by a caller who found it still tended.
+            if self.row().is_err() {
+                return;
+            }
         }
     }
 }

@@ -21,6 +21,8 @@ const OVERWRITTEN: &str = "it overwrote an earlier file of this name. Set allow_
 const PASSED_OVER: &str = "it is an overwrite, and allow_overwrites is false";
 const UNREADABLE: &str = "workers twice found it missing or rewritten, yet the store still shows this version; check \
                           that they read the same store, under the same path, as the service";
+const RENAMED_OUT: &str = "it had grown since its delivery when it got a name that the glob does not match; widen \
+                           the glob to get the rest";
 pub(super) const LEFT_OUT: &str = "the path or the filter no longer covers it";
 
 /// Each identity gets at most one new record.
@@ -65,6 +67,7 @@ impl Notes {
         self.counts.parked += u64::from(new.state == FileState::Parked);
         // The file that the name held may live on under another, and must then be known again.
         if let Some(old) = old.filter(|old| old.location == self.location && old.file_id != new.file_id) {
+            self.counts.missing += u64::from(old.is_waiting());
             self.displaced.insert(old.file_id, (identity.clone(), old.clone()));
         }
         self.places.insert(self.places.hasher().hash_one(&identity), self.records.len());
@@ -81,11 +84,17 @@ impl Notes {
         self.set(identity, old, self.settled(record, FileState::Dismissed, Some(LEFT_OUT)));
     }
 
+    /// Content that left the store before the stream came to it can only be counted.
+    pub fn count_missed(&mut self, finding: &Finding) {
+        // Where the key is empty, the arrival's own event has left a record that says so.
+        let is_on_record = finding.file.is_none() && finding.record.is_none() && self.has(&finding.identity);
+        self.counts.missing += u64::from(finding.missed && !is_on_record);
+    }
+
     /// Notes any decision. A file that is taken goes into `batch`.
     pub fn add(&mut self, finding: Finding, batch: u64) {
-        let Finding { identity, file, record, former, decision, event, waited, .. } = finding;
+        let Finding { identity, file, record, former, decision, event, waited, moved_away, .. } = finding;
         let old = record.as_ref();
-        self.count_what_vanished(event.as_ref(), file.as_ref(), old, &decision);
         let new = match (decision, &file, old) {
             (Decision::Take { replaced }, Some(file), _) => {
                 let disputed = old.is_some_and(|old| {
@@ -99,7 +108,17 @@ impl Notes {
                 self.settled(Record { earlier: held, overwrite: true, ..parked }, FileState::Parked, Some(OVERWRITTEN))
             }
             (Decision::ParkUnreadable, _, Some(old)) => self.settled(old.clone(), FileState::Parked, Some(UNREADABLE)),
-            (Decision::Adopt, Some(file), Some(old)) => self.adopted(file, old),
+            (Decision::LetGo { held }, Some(file), _) if old.is_none_or(|old| old.state != FileState::Leased) => {
+                self.counts.dismissed += 1;
+                let record = Record { earlier: held, ..Record::of(file, self.location, FileState::Dismissed) };
+                self.settled(record, FileState::Dismissed, Some(RENAMED_OUT))
+            }
+            (Decision::Adopt, Some(file), _) => {
+                match former.as_ref().map(|it| &it.record).filter(|it| it.location == 0).or(old) {
+                    Some(known) => self.adopted(file, known),
+                    None => return,
+                }
+            }
             (Decision::Skip(Why::Overwrite), Some(file), Some(old)) => match self.passed_over(file, old) {
                 Some(new) => new,
                 None => return,
@@ -120,8 +139,10 @@ impl Notes {
                 self.counts.missing += 1;
                 self.settled(old.clone(), FileState::Missing, None)
             }
-            (Decision::Gone, _, None) => match event {
-                Some((position, change)) if change.kind == Kind::Created => self.vanished(position, change),
+            (Decision::Gone, _, None) if !moved_away => match event {
+                Some((position, change)) if change.kind == Kind::Created && !change.is_plain_rename() => {
+                    self.vanished(position, change)
+                }
                 _ => return,
             },
             _ => return,
@@ -131,23 +152,6 @@ impl Notes {
             self.left_behind.extend(former.map(|former| *former).filter(|it| !it.displaced && it.record.is_waiting()));
         }
         self.set(identity, old, new);
-    }
-
-    /// Content that left the store before the stream came to it can only be counted.
-    fn count_what_vanished(
-        &mut self,
-        event: Option<&(u64, Change)>,
-        file: Option<&Announced>,
-        record: Option<&Record>,
-        decision: &Decision,
-    ) {
-        let (Some((position, change)), Some(record)) = (event, record) else { return };
-        let is_new_content = *position > record.written && change.replaced.is_none();
-        let is_wanted = !matches!(decision, Decision::Skip(_));
-        let was_followed = file.is_none_or(|file| file.lineage.began > *position);
-        if is_new_content && is_wanted && was_followed && record.location == self.location {
-            self.counts.missing += 1;
-        }
     }
 
     fn vanished(&mut self, position: u64, change: Change) -> Record {

@@ -24,25 +24,37 @@ pub(super) struct Ahead {
     plan: AbortOnDropHandle<Result<Plan>>,
 }
 
+/// Whether a caller may be told of a URL.
+pub type Sight<'a> = &'a (dyn Fn(&str) -> bool + Sync);
+
 impl Stream {
-    pub async fn next(&self, until: Option<u64>, wait: Duration) -> Result<Next> {
+    /// A batch from an earlier path of the stream is left to a caller who `sees` its files.
+    pub async fn next(&self, until: Option<u64>, wait: Duration, sees: Sight<'_>) -> Result<Next> {
         let (deadline, row) = (Instant::now() + wait, self.row()?);
         let place = self.place(&row)?;
+        let head = || Ok(place.location.state()?.head);
+        let until = until.map(|until| self.tickets.redeem(until, head)).transpose()?;
         let (mut logged, mut changed) = (self.cache.subscribe(place.feed.topic()), self.changed.subscribe());
         loop {
             let (limit, awaited) = self.horizon(&place, until)?;
-            let (batch, held) = self.offer(limit).await?;
+            let offered_at = self.cache.clock().now();
+            let (batch, held) = self.offer(limit, sees).await?;
             let now = self.row()?;
             let leased = now.in_flight.iter().min_by_key(|(_, flight)| flight.expires_at);
             let looks_again = awaited.is_some() || held == Some(Hold::Probe);
             let waiting_for = match (leased, held) {
                 _ if batch.is_some() => None,
+                (Some((id, flight)), _) if flight.expires_at <= offered_at => {
+                    Some(format!("batch {id}, which needs a token that covers the stream's earlier path"))
+                }
                 (Some((id, flight)), _) => Some(format!("batch {id}, which is leased until {}", flight.expires_at)),
                 (None, Some(Hold::Probe)) => Some("the store's answer about a file that was rewritten".to_owned()),
                 _ => awaited,
             };
+            let lapses = now.in_flight.values().map(|flight| flight.expires_at).filter(|at| *at > offered_at);
+            let lapses_at = lapses.min().unwrap_or(Time::NEVER);
             let pending = batch.is_some() || waiting_for.is_some();
-            let next = Next { batch, head: place.location.state()?.head, pending, waiting_for };
+            let next = Next { batch, head: head()?, pending, waiting_for };
             if next.batch.is_some() || until.is_some() && !pending {
                 return Ok(next);
             }
@@ -52,7 +64,7 @@ impl Stream {
                 () = place.location.stop.cancelled() => return Ok(next),
                 _ = logged.changed() => {}
                 _ = changed.changed() => {}
-                () = self.cache.clock().sleep_until(leased.map_or(Time::NEVER, |(_, flight)| flight.expires_at)) => {}
+                () = self.cache.clock().sleep_until(lapses_at) => {}
                 () = sleep(if looks_again { RECHECK } else { RECHECK_WRITER }), if looks_again || held.is_some() => {}
             }
             // The caller was let in for the path that the stream had then.
@@ -63,12 +75,12 @@ impl Stream {
     }
 
     /// A batch of files up to `until`, if there is one, and why any file was left waiting.
-    async fn offer(&self, until: u64) -> Result<(Option<Batch>, Option<Hold>)> {
+    async fn offer(&self, until: u64, sees: Sight<'_>) -> Result<(Option<Batch>, Option<Hold>)> {
         self.rebind().await?;
         loop {
             let (turn, row, now) = (self.quiet_turn().await, self.row()?, self.cache.clock().now());
-            if let Some((&id, lapsed)) = row.in_flight.iter().find(|(_, flight)| flight.expires_at <= now) {
-                if lapsed.divided {
+            if let Some(id) = self.first_lapsed(&row, now, sees)? {
+                if row.in_flight[&id].divided {
                     self.revision.fetch_add(1, Relaxed);
                     self.update_in(turn, move |txn, row| row.settle(txn, id, BTreeMap::new())).await?;
                     continue;
@@ -101,6 +113,19 @@ impl Stream {
                 return Ok((None, held));
             }
         }
+    }
+
+    fn first_lapsed(&self, row: &StreamRow, now: Time, sees: Sight<'_>) -> Result<Option<u64>> {
+        for (&id, flight) in row.in_flight.iter().filter(|(_, flight)| flight.expires_at <= now) {
+            let is_from_this_path = row.past.as_ref().is_none_or(|past| id > past.last_batch);
+            if is_from_this_path
+                || flight.divided
+                || row.members(&self.cache.snapshot()?, id)?.iter().all(|file| sees(&file.url))
+            {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
     }
 
     fn plan(&self, row: StreamRow, until: u64, impatient: bool) -> impl Future<Output = Result<Plan>> + use<> {

@@ -47,11 +47,15 @@ impl Plan {
 
     /// Answers false if the batch has no room for the file.
     fn add(&mut self, row: &StreamRow, finding: Finding) -> bool {
-        if self.notes.has(&finding.identity) {
+        let is_noted = self.notes.has(&finding.identity);
+        if !is_noted && matches!(finding.decision, Decision::Take { .. }) && self.is_full(row) {
+            return false;
+        }
+        self.notes.count_missed(&finding);
+        if is_noted {
             return true;
         }
         match (&finding.decision, &finding.file) {
-            (Decision::Take { .. }, _) if self.is_full(row) => return false,
             (Decision::Take { replaced }, Some(file)) => {
                 let replaced = replaced.as_ref().map(|delivered| row.binding.replaced(delivered));
                 self.bytes += file.size;

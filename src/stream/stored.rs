@@ -1,6 +1,6 @@
 //! What a stream keeps on disk: its row, a record of each file, its batches, and the files that wait.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,17 @@ pub struct StreamRow {
     pub counts: StreamCounts,
     /// Cleanup may have left a removal half done.
     pub cleaning: bool,
+    #[serde(default)]
+    pub past: Option<Past>,
+}
+
+/// The paths that a stream had before its present one, and how far it had come when it left the last of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Past {
+    pub folders: BTreeSet<String>,
+    pub ended_at: Time,
+    pub last_batch: u64,
+    pub counts: StreamCounts,
 }
 
 /// Where the stream's path leads.
@@ -49,6 +60,10 @@ pub struct Binding {
 impl Binding {
     pub fn feed(&self) -> Feed {
         Feed { location: self.location, prefix: self.prefix.clone() }
+    }
+
+    pub fn folder(&self) -> String {
+        [&self.url_base[..], &self.prefix].concat()
     }
 
     pub fn identity(&self, key: &str) -> String {

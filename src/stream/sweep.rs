@@ -7,10 +7,10 @@ use std::time::Duration;
 use super::Stream;
 use super::judge::Judge;
 use super::stored::{BatchHeader, Records, StreamRow};
-use crate::cache::{Inventory, Table, View};
+use crate::cache::{Inventory, Table, Txn, View};
 use crate::model::codec::Codec;
 use crate::model::entry::Entry;
-use crate::model::record::Trail;
+use crate::model::record::{Record, Trail};
 use crate::model::wire::FileState;
 use crate::model::{Code, Result, Time};
 
@@ -44,43 +44,30 @@ impl Stream {
         self.sweep_trails(cutoff, renamed.clone()).await?;
         let mut after: Option<String> = None;
         loop {
-            let (turn, row) = (self.turn().await, self.row()?);
+            // The search takes no turn: it may wait long for its place among the scans, and workers need the turn.
+            let (row, renamed) = (self.row()?, renamed.clone());
             if row.id != id {
                 return Ok(());
             }
-            let renamed = renamed.clone();
-            let searching = self.cache.scan(move |view| {
-                let (mut inventory, mut changed, mut parked) =
-                    (Inventory::open(view, row.binding.location)?, Vec::new(), 0);
-                let rest = Records::open(view, &row)?.slice("", after.as_deref(), |identity, record, outdated| {
-                    let last_news = record.archive.as_ref().map_or(record.settled_at, |archive| archive.done_at);
-                    let old = record.location == row.binding.location && last_news.is_some_and(|time| time < cutoff);
-                    let key = row.binding.key(identity).filter(|_| old && !renamed.contains(&record.file_id));
-                    let entry = key.map(|key| inventory.get(key)).transpose()?;
-                    if entry.is_some_and(|entry| entry.as_ref().is_none_or(is_gone_for_good)) {
-                        parked += u64::from(record.state == FileState::Parked);
-                        changed.push((identity.to_owned(), None));
-                    } else if outdated && record.batch <= expired {
-                        changed.push((identity.to_owned(), Some(record)));
+            let searching =
+                self.cache.scan(move |view| row.old_records(view, after.as_deref(), cutoff, expired, &renamed));
+            let (old, rest) = searching.await?;
+            let (is_last, id) = (rest.is_none(), id.clone());
+            if !old.is_empty() || (is_last && expired > 0) {
+                let forgetting = self.update(move |txn, row| {
+                    if row.id != id {
+                        return Ok(());
                     }
-                    Ok(changed.len() < RECORDS_PER_COMMIT)
-                })?;
-                Ok((changed, parked, rest))
-            });
-            let (changed, parked, rest) = searching.await?;
-            let last = rest.is_none();
-            if !changed.is_empty() || last && expired > 0 {
-                let forgetting = self.update_in(turn, move |txn, row| {
-                    row.counts.parked -= parked;
+                    row.sweep_records(txn, old)?;
                     // Only now does no record rest on these batches' headers.
-                    for family in if last { &["batches", "members"][..] } else { &[] } {
+                    for family in if is_last { &["batches", "members"][..] } else { &[] } {
                         row.table(txn, family)?.remove_between(&[], &(expired + 1).to_be_bytes())?;
                     }
-                    row.put_records(txn, changed)
+                    Ok(())
                 });
                 forgetting.await?;
             }
-            if last {
+            if is_last {
                 return Ok(());
             }
             after = rest;
@@ -113,7 +100,51 @@ fn is_gone_for_good(entry: &Entry) -> bool {
 
 type TrailKey = Vec<u8>;
 
+/// A record that is to be forgotten, or stored with the state that its batch's header gives it.
+struct OldRecord {
+    identity: String,
+    record: Record,
+    is_forgotten: bool,
+}
+
 impl StreamRow {
+    /// One slice of them, and where the next slice begins.
+    fn old_records(
+        &self,
+        view: &impl View,
+        after: Option<&str>,
+        cutoff: Time,
+        last_expired_batch: u64,
+        renamed: &HashSet<u64>,
+    ) -> Result<(Vec<OldRecord>, Option<String>)> {
+        let (mut inventory, mut found) = (Inventory::open(view, self.binding.location)?, Vec::new());
+        let rest = Records::open(view, self)?.slice("", after, |identity, record, outdated| {
+            let last_news = record.archive.as_ref().map_or(record.settled_at, |archive| archive.done_at);
+            let is_old = record.location == self.binding.location && last_news.is_some_and(|time| time < cutoff);
+            let key = self.binding.key(identity).filter(|_| is_old && !renamed.contains(&record.file_id));
+            let entry = key.map(|key| inventory.get(key)).transpose()?;
+            let is_forgotten = entry.is_some_and(|entry| entry.as_ref().is_none_or(is_gone_for_good));
+            if is_forgotten || (outdated && record.batch <= last_expired_batch) {
+                found.push(OldRecord { identity: identity.to_owned(), record, is_forgotten });
+            }
+            Ok(found.len() < RECORDS_PER_COMMIT)
+        })?;
+        Ok((found, rest))
+    }
+
+    /// A record that has changed since the search was stored whole then, and is left alone.
+    fn sweep_records(&mut self, txn: &Txn, old: Vec<OldRecord>) -> Result<()> {
+        let (mut records, mut changed) = (Records::open(txn, self)?, Vec::new());
+        for OldRecord { identity, record, is_forgotten } in old {
+            if records.get(&identity)?.as_ref() == Some(&record) {
+                self.counts.parked -= u64::from(is_forgotten && record.state == FileState::Parked);
+                changed.push((identity, (!is_forgotten).then_some(record)));
+            }
+        }
+        drop(records);
+        self.put_records(txn, changed)
+    }
+
     /// The renamed files that the stream has not decided on yet.
     fn renamed_files_ahead(&self, view: &impl View) -> Result<HashSet<u64>> {
         let mut ids = HashSet::new();

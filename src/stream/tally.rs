@@ -1,25 +1,19 @@
-//! Counts the files that a stream would be offered, without offering them.
-
-use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
+//! Follows the files that a trigger would be offered, without offering them.
 
 use super::decision::{Decision, Hold, Why};
 use super::judge::{Finding, Judge};
 use super::stored::StreamRow;
 use crate::cache::View;
 use crate::model::cursor::Position;
-use crate::model::wire::Backlog;
 use crate::model::{Result, Time};
 
-/// Past this many files, one that is written twice may be counted twice.
-const MAX_REMEMBERED: usize = 1_000_000;
+/// The rest are noted when the next run is planned.
+const MAX_TO_NOTE: usize = 1_000_000;
 
 /// A count that can be brought up to date at the cost of what has happened since.
 #[derive(Default)]
 pub struct Tally {
-    pub files: u64,
-    pub bytes: u64,
-    /// When the first and the last of them were discovered.
+    /// When the first and the last of the pending files were discovered.
     pub span: Option<(Time, Time)>,
     /// Files that wait for their writer or for a marker, and are not counted.
     pub held: u64,
@@ -29,37 +23,33 @@ pub struct Tally {
     /// The keys whose records must change although they are not to be offered. Whoever notes them takes them.
     pub to_note: Vec<String>,
     position: Option<Position>,
-    counted: HashSet<u64>,
-    hasher: RandomState,
 }
 
 impl Tally {
-    /// Stops at `most` files, and answers whether the count is complete.
-    pub fn update(&mut self, view: &impl View, row: &StreamRow, most: u64) -> Result<bool> {
+    pub fn update(&mut self, view: &impl View, row: &StreamRow) -> Result<()> {
         let (mut judge, fresh) = (Judge::open(view, row)?, self.position.is_none());
         let mut position = self.position.take().unwrap_or_else(|| row.position.clone());
         if fresh {
-            row.in_flight.values().for_each(|flight| self.add(flight.files, flight.bytes, flight.oldest));
+            row.in_flight.values().for_each(|flight| self.add(flight.oldest));
         }
-        let mut complete = !fresh || judge.scan_waiting(view, &mut |finding| self.count(finding, most, fresh))?;
-        while complete && judge.scan(view, &mut position, u64::MAX, &mut |finding| self.count(finding, most, fresh))? {
-            complete = self.files < most;
+        let mut count = |finding: Finding| {
+            self.count(finding, fresh);
+            true
+        };
+        if fresh {
+            judge.scan_waiting(view, &mut count)?;
         }
+        while judge.scan(view, &mut position, u64::MAX, &mut count)? {}
         self.position = Some(position);
-        Ok(complete)
+        Ok(())
     }
 
-    fn count(&mut self, finding: Finding, most: u64, fresh: bool) -> bool {
-        if finding.needs_note() && self.to_note.len() < MAX_REMEMBERED {
+    fn count(&mut self, finding: Finding, fresh: bool) {
+        if finding.needs_note() && self.to_note.len() < MAX_TO_NOTE {
             self.to_note.push(finding.key.to_owned());
         }
         match (finding.decision, finding.file) {
-            (Decision::Take { .. }, _) if self.files >= most => return false,
-            (Decision::Take { .. }, Some(file)) => {
-                let hash = self.hasher.hash_one(finding.key);
-                let first_time = if self.counted.len() < MAX_REMEMBERED { self.counted.insert(hash) } else { true };
-                self.add(u64::from(first_time), if first_time { file.size } else { 0 }, file.discovered_at);
-            }
+            (Decision::Take { .. }, Some(file)) => self.add(file.discovered_at),
             (Decision::Wait(hold), _) => {
                 self.held += 1;
                 self.held_for_marker |= hold == Hold::Marker;
@@ -67,24 +57,9 @@ impl Tally {
             (Decision::Skip(Why::Marker), _) => self.stale |= !fresh && self.held_for_marker,
             _ => {}
         }
-        true
     }
 
-    fn add(&mut self, files: u64, bytes: u64, time: Time) {
-        (self.files, self.bytes) = (self.files + files, self.bytes.saturating_add(bytes));
+    fn add(&mut self, time: Time) {
         self.span = Some(self.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
-    }
-
-    pub fn backlog(&self, now: Time) -> Backlog {
-        let age_seconds = self.span.map_or(0, |(first, _)| now.since(first).as_secs());
-        Backlog { files: self.files, bytes: self.bytes, age_seconds, truncated: false }
-    }
-}
-
-impl StreamRow {
-    pub fn backlog(&self, view: &impl View, most: u64, now: Time) -> Result<Backlog> {
-        let mut tally = Tally::default();
-        let complete = tally.update(view, self, most)?;
-        Ok(Backlog { truncated: !complete, ..tally.backlog(now) })
     }
 }

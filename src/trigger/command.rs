@@ -2,59 +2,39 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::process::Stdio;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use futures::StreamExt;
+use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
-use tokio::process::{Child, ChildStdin, Command};
+use tokio::process::Command;
 
-use super::Trigger;
-use super::group::Group;
 use super::runs::{Ending, MAX_OUTPUT_BYTES, out_of_time};
 use super::stored::StoredRun;
+use super::{Trigger, confine};
 use crate::config::{CommandJob, Job};
-use crate::model::wire::json_lines;
-
-pub fn ending_of(status: std::process::ExitStatus) -> String {
-    status.code().map_or_else(
-        || format!("the command was ended by {status}"),
-        |code| format!("the command exited with status {code}"),
-    )
-}
+use crate::process::Running;
 
 impl Trigger {
     pub(super) async fn run_command(&self, job: &Job, command: &CommandJob, stored: &StoredRun) -> Ending {
-        let (mut child, group, mut printed) = match self.spawn(command, stored) {
+        let (running, mut printed) = match self.spawn(command, stored).await {
             Ok(spawned) => spawned,
             Err(error) => {
-                return Ending::failed(format!(
-                    "{} could not be started in {}: {error}",
-                    command.command[0],
-                    command.cwd.display()
-                ));
+                let (program, folder) = (&command.command[0], command.cwd.display());
+                let user = command.user.as_ref().map(|user| format!(" as {}", user.name)).unwrap_or_default();
+                return Ending::failed(format!("{program} could not be started{user} in {folder}: {error}"));
             }
         };
         let (mut output, mut chunk) = (Vec::new(), vec![0; 8192]);
-        let mut feeding = std::pin::pin!(self.feed(child.stdin.take(), stored));
-        let mut timeout = std::pin::pin!(self.cache.clock().sleep(job.timeout));
-        let (mut fed, mut closed) = (false, false);
-        let error = loop {
-            tokio::select! {
-                result = &mut feeding, if !fed => match result {
-                    Ok(_) => fed = true,
-                    Err(error) => break Some(format!("its files could not be read: {error}")),
-                },
-                read = printed.read(&mut chunk), if !closed => {
-                    closed = !read.is_ok_and(|length| keep_end(&mut output, &chunk[..length]));
-                }
-                status = child.wait() => break match status {
-                    Ok(status) => (!status.success()).then(|| ending_of(status)),
-                    Err(error) => Some(error.to_string()),
-                },
-                () = &mut timeout => break Some(out_of_time(job)),
-            }
+        let batches = futures::stream::iter(stored.batches.clone()).then(|batch| self.batch_files(batch));
+        let collecting = async {
+            while printed.read(&mut chunk).await.is_ok_and(|length| keep_end(&mut output, &chunk[..length])) {}
+            std::future::pending().await
         };
-        drop(group);
+        let error = tokio::select! {
+            error = running.finish(batches) => error,
+            () = self.cache.clock().sleep(job.timeout) => Some(out_of_time(job)),
+            never = collecting => never,
+        };
         // A descendant outside the group may keep the pipe open, so only what is already in it is read.
         for _ in 0..64 {
             if !rustix::io::read(&printed, &mut chunk[..]).is_ok_and(|length| keep_end(&mut output, &chunk[..length])) {
@@ -64,13 +44,17 @@ impl Trigger {
         Ending::new(error, &output)
     }
 
-    fn spawn(&self, job: &CommandJob, stored: &StoredRun) -> io::Result<(Child, Group, pipe::Receiver)> {
+    async fn spawn(&self, job: &CommandJob, stored: &StoredRun) -> io::Result<(Running, pipe::Receiver)> {
         let (sites, (printed, printer)) = (self.sites(), io::pipe()?);
         let mut command = Command::new(&job.command[0]);
-        command.args(&job.command[1..]).current_dir(&job.cwd).process_group(0).kill_on_drop(true);
-        command.stdin(Stdio::piped()).stdout(printer.try_clone()?).stderr(printer).env_remove("FILETIDE_TOKEN");
+        command.args(&job.command[1..]).current_dir(&job.cwd);
+        command.stdout(printer.try_clone()?).stderr(printer).env_remove("FILETIDE_TOKEN");
         for variable in &sites.config.secret_variables {
             command.env_remove(variable);
+        }
+        if let Some(user) = &job.user {
+            command.uid(user.id).gid(user.group);
+            command.env("HOME", &user.home).env("USER", &user.name).env("LOGNAME", &user.name);
         }
         let token = job.token.as_ref().and_then(|name| sites.config.tokens.get(name));
         command.env("FILETIDE_SERVER", self.service_url()).envs(token.map(|token| ("FILETIDE_TOKEN", &token.secret.0)));
@@ -81,20 +65,7 @@ impl Trigger {
         command
             .env("FILETIDE_IDEMPOTENCY_KEY", &stored.run.idempotency_key)
             .envs(job.env.iter().map(|(name, value)| (name, &value.0)));
-        let child = command.spawn()?;
-        let group = Group::of(child.id().unwrap_or_default())?;
-        Ok((child, group, pipe::Receiver::from_owned_fd(OwnedFd::from(printed))?))
-    }
-
-    async fn feed(&self, input: Option<ChildStdin>, stored: &StoredRun) -> crate::model::Result<()> {
-        let Some(mut input) = input else { return Ok(()) };
-        for batch in stored.batches.clone() {
-            // A job need not read its input.
-            if input.write_all(&json_lines(&self.batch_files(batch).await?)).await.is_err() {
-                break;
-            }
-        }
-        Ok(())
+        Ok((confine::start(command).await?, pipe::Receiver::from_owned_fd(OwnedFd::from(printed))?))
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod alerts;
 mod command;
-mod group;
+mod confine;
 mod runner;
 mod runs;
 mod stored;
@@ -15,7 +15,6 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use command::ending_of;
 pub use runner::Watching;
 pub use stored::TriggerRow;
 
@@ -217,9 +216,9 @@ impl Trigger {
     }
 
     pub async fn status(self: &Arc<Self>, count_up_to: u64) -> Result<TriggerStatus> {
-        let (trigger, now) = (self.clone(), self.cache.clock().now());
+        let trigger = self.clone();
         self.cache
-            .read(move |view| {
+            .scan(move |view| {
                 let (row, stream) =
                     (TriggerRow::load(view, &trigger.name)?, StreamRow::load(view, &trigger.stream.name)?);
                 let Outlook { state, waiting_for, next_run_at } = match trigger.outlook.lock().clone() {
@@ -228,13 +227,8 @@ impl Trigger {
                     outlook => outlook,
                 };
                 // The files of the run that is under way are not pending.
-                let counted = if row.active.is_some() {
-                    StreamRow { in_flight: Default::default(), ..stream.clone() }
-                } else {
-                    stream.clone()
-                };
                 let pending = if trigger.stream.place(&stream).is_ok() {
-                    counted.backlog(view, count_up_to, now)?
+                    trigger.stream.backlog(view, &stream, count_up_to, row.active.is_none())?
                 } else {
                     Backlog::default()
                 };

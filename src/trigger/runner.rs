@@ -93,10 +93,10 @@ impl Trigger {
             (self.stream.name.clone(), std::mem::take(&mut watching.tally), Instant::now());
         let counting = self.cache.read(move |view| {
             let stream = StreamRow::load(view, &name)?;
-            tally.update(view, &stream, u64::MAX)?;
+            tally.update(view, &stream)?;
             if tally.stale {
                 tally = Tally::default();
-                tally.update(view, &stream, u64::MAX)?;
+                tally.update(view, &stream)?;
             }
             Ok(tally)
         });
@@ -110,11 +110,14 @@ impl Trigger {
         }
         let Some(span) = watching.tally.span else {
             let health = self.sites().folder(&row.options.path)?.location.health();
-            return Ok(match (&row.options.wait_for, health.cause) {
-                (_, Some(cause)) if health.status == HealthStatus::Failing => {
-                    Outlook::new(TriggerState::Failing, format!("its location: {cause}"), None)
-                }
-                (Some(marker), _) if watching.tally.held_for_marker => Outlook::new(
+            return Ok(match &row.options.wait_for {
+                // The cause may name files that whoever reads this is not to know of.
+                _ if health.status == HealthStatus::Failing => Outlook::new(
+                    TriggerState::Failing,
+                    "its location, which is failing; `filetide status` says why",
+                    None,
+                ),
+                Some(marker) if watching.tally.held_for_marker => Outlook::new(
                     TriggerState::Waiting,
                     format!("{marker}, which holds back {} files", watching.tally.held),
                     None,

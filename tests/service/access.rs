@@ -40,32 +40,30 @@ fn needs(method: &str, path: &str) -> (usize, bool) {
     }
 }
 
+/// A query and a body that the route takes, for the folder `mine`.
+pub fn arguments(route: &str, mine: &str) -> (String, Value) {
+    match route.rsplit('/').next().unwrap() {
+        "events" | "files" if !route.contains('{') => (format!("?path={mine}"), json!({})),
+        "explain" => (format!("?url={mine}/a"), json!({})),
+        "{name}" if route.contains("triggers") => (String::new(), json!({"path": mine, "job": "j"})),
+        "{name}" => (String::new(), json!({"path": mine})),
+        "commit" | "renew" | "release" => (String::new(), json!({"batch": 1, "lease": "x"})),
+        "part" => (String::new(), json!({"batch": 1, "lease": "x", "urls": []})),
+        "import" => (String::new(), json!({"urls": []})),
+        "purge" => (String::new(), json!({"url": "s3://gone"})),
+        "complete" => (String::new(), json!({"status": "failed"})),
+        _ => (String::new(), json!({})),
+    }
+}
+
 #[tokio::test]
 async fn every_route_is_tried_with_every_role() {
     let cloud = Cloud::start(Kind::Aws).await;
     let service = with_tokens(&cloud).await;
-    let document: Value =
-        service.http("GET", "/openapi.json").bearer_auth(TOKEN).send().await.unwrap().json().await.unwrap();
-    let routes = document["paths"]
-        .as_object()
-        .unwrap()
-        .iter()
-        .flat_map(|(path, item)| item.as_object().unwrap().keys().map(move |method| (method.to_uppercase(), path)));
     let (mine, mut tried) = ("s3://lake/in/mine", 0);
-    for (method, route) in routes.filter(|(_, route)| !route.ends_with('z')) {
+    for (method, route) in service.routes().await {
         let path = route.replace("{name}", "lake").replace("{id}", "1");
-        let (query, body) = match route.rsplit('/').next().unwrap() {
-            "events" | "files" if !route.contains('{') => (format!("?path={mine}"), json!({})),
-            "explain" => (format!("?url={mine}/a"), json!({})),
-            "{name}" if route.contains("triggers") => (String::new(), json!({"path": mine, "job": "j"})),
-            "{name}" => (String::new(), json!({"path": mine})),
-            "commit" | "renew" | "release" => (String::new(), json!({"batch": 1, "lease": "x"})),
-            "part" => (String::new(), json!({"batch": 1, "lease": "x", "urls": []})),
-            "import" => (String::new(), json!({"urls": []})),
-            "purge" => (String::new(), json!({"url": "s3://gone"})),
-            "complete" => (String::new(), json!({"status": "failed"})),
-            _ => (String::new(), json!({})),
-        };
+        let (query, body) = arguments(&route, mine);
         let status = async |token: &str| {
             service.client.put_stream("lake", &StreamOptions::new(mine)).await.unwrap();
             service
@@ -84,7 +82,7 @@ async fn every_route_is_tried_with_every_role() {
                 .as_u16()
         };
         assert_eq!((status("").await, status("wrong").await), (401, 401), "{method} {route}");
-        let (least, folder_is_enough) = needs(&method, route);
+        let (least, folder_is_enough) = needs(&method, &route);
         let shows_only_what_is_covered =
             ["/v1/locations", "/v1/locations/{name}", "/v1/streams", "/v1/triggers"].contains(&route.as_str());
         for (rank, role) in ROLES.into_iter().enumerate() {

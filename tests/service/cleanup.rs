@@ -8,7 +8,12 @@ use crate::cloud::{Cloud, Kind};
 use crate::harness::*;
 use crate::streams::{land, named};
 
-fn cleaning(path: String, mode: CleanupMode, retention: Interval, move_destination: Option<String>) -> StreamOptions {
+pub fn cleaning(
+    path: String,
+    mode: CleanupMode,
+    retention: Interval,
+    move_destination: Option<String>,
+) -> StreamOptions {
     StreamOptions { clean_source: CleanSource { mode, retention, move_destination }, ..StreamOptions::new(path) }
 }
 

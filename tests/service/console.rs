@@ -1,19 +1,23 @@
 //! The console's guards. `tests/browser` drives its pages in a real browser.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use filetide::wire::{StreamOptions, TriggerOptions};
+use rustix::pty;
 
 use crate::access::with_tokens;
 use crate::cloud::{Cloud, Kind};
 use crate::harness::*;
 use crate::streams::land;
 
-struct Browser<'a> {
+pub struct Browser<'a> {
     service: &'a Service,
     cookie: String,
 }
 
 impl Browser<'_> {
-    async fn signed_in<'a>(service: &'a Service, token: &str) -> Browser<'a> {
+    pub async fn signed_in<'a>(service: &'a Service, token: &str) -> Browser<'a> {
         let response = service.http("POST", "/sign-in").body(format!("token={token}")).send().await.unwrap();
         Browser {
             service,
@@ -21,7 +25,7 @@ impl Browser<'_> {
         }
     }
 
-    async fn get(&self, path: &str) -> (u16, String) {
+    pub async fn get(&self, path: &str) -> (u16, String) {
         let response = self.service.http("GET", path).header("cookie", &self.cookie).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
     }
@@ -45,16 +49,20 @@ impl Browser<'_> {
 }
 
 #[tokio::test]
-async fn the_printed_link_signs_in_once() {
-    let service = Service::binary("").await;
+async fn the_link_that_a_terminal_is_shown_signs_in_once() {
+    let service = Service::new("");
+    let terminal = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC).unwrap();
+    pty::unlockpt(&terminal).unwrap();
+    let device = pty::ptsname(&terminal, Vec::new()).unwrap().into_string().unwrap();
+    let output = std::fs::File::options().write(true).open(device).unwrap();
+    let _serving = service.command(&["serve"]).stdout(output).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(std::fs::File::from(terminal)).lines().map(Result::unwrap);
+    let line = lines.find(|line| line.contains("code=")).unwrap();
+    let link =
+        line.split_whitespace().find_map(|word| word.strip_prefix(&service.url)?.contains("code=").then_some(word));
+    let link = link.unwrap().replace(&service.url, "");
+
     assert_eq!(service.http("GET", "/").send().await.unwrap().headers()["location"], "/sign-in");
-    let link = eventually(async || {
-        service
-            .read("log")
-            .split_whitespace()
-            .find_map(|word| word.strip_prefix(&service.url).filter(|path| path.contains("code=")).map(String::from))
-    })
-    .await;
     assert!(
         service.http("GET", &link).send().await.unwrap().headers()["set-cookie"].to_str().unwrap().contains("HttpOnly")
     );

@@ -153,3 +153,20 @@ async fn a_trigger_keeps_its_last_runs_and_the_end_of_their_output() {
     assert_eq!((runs.len(), runs[0].id), (200, 205));
     assert!(runs[0].output.len() == 16 << 10 && runs[0].output.ends_with("\n5000\n"));
 }
+
+#[tokio::test]
+async fn scrapes_cost_less_than_the_ingest_of_the_files_that_an_idle_streams_glob_leaves_out() {
+    let cloud = Cloud::start(Kind::Aws).await;
+    let service = Service::on(&cloud, "").await;
+    let rare = StreamOptions { glob: Some("*.rare".into()), ..StreamOptions::new(cloud.url("in")) };
+    Worker::new(&service, "s", rare).await.drain().await;
+    (0..10_000).for_each(|index| drop(cloud.put(&format!("in/{index}"), "data")));
+    cloud.drained().await;
+    let for_ingest = service.ticks();
+    for index in 0..100 {
+        cloud.put(&format!("in/more-{index}"), "data");
+        assert_eq!(service.http("GET", "/metrics").bearer_auth(TOKEN).send().await.unwrap().status(), 200);
+    }
+    let for_scrapes = service.ticks() - for_ingest;
+    assert!(for_scrapes < for_ingest, "{for_scrapes} ticks against {for_ingest}");
+}

@@ -152,3 +152,15 @@ async fn a_loader_that_dies_while_narrowing_repeats_only_a_part_under_its_own_id
         assert_eq!(sunk(&service), ["a", "bad", "c", "d", "e"]);
     }
 }
+
+#[tokio::test]
+async fn a_loader_that_is_stopped_ends_its_commands_whole_process_group() {
+    let (service, _) = start(&["a"]).await;
+    let script = "(sleep 600 & echo $! >grandchild.new; mv grandchild.new grandchild; wait); true";
+    let mut loader = service.command(&load(&[], script)).spawn().unwrap();
+    let grandchild = eventually(async || service.read("grandchild").trim().parse().ok()).await;
+    let id = rustix::process::Pid::from_raw(loader.id().unwrap() as i32).unwrap();
+    rustix::process::kill_process(id, rustix::process::Signal::TERM).unwrap();
+    loader.wait().await.unwrap();
+    crate::triggers::until_ended(grandchild).await;
+}

@@ -199,7 +199,7 @@ async fn a_kill_of_the_service_ends_the_whole_process_group() {
     until_ended(child).await;
 }
 
-async fn until_ended(process: u32) {
+pub async fn until_ended(process: u32) {
     until(async || std::fs::read_to_string(format!("/proc/{process}/stat")).map_or(true, |stat| stat.contains(") Z")))
         .await;
 }

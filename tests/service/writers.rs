@@ -275,6 +275,8 @@ async fn a_new_file_of_the_same_size_is_not_taken_for_a_change_of_mode() {
     service.write("a", "day 1");
     table.load().await;
     service.signal(Signal::STOP);
+    let status = format!("/proc/{}/status", service.process.as_ref().unwrap().id().unwrap());
+    until(async || service.read(&status).contains("(stopped)")).await;
     fs::set_permissions(service.path("in/a"), Permissions::from_mode(0o600)).unwrap();
     // More reports than the watch takes in at once.
     let (even, odd) = (service.open_to_append(".even"), service.open_to_append(".odd"));
@@ -368,4 +370,63 @@ async fn files_that_are_moved_into_a_folder_before_it_is_watched_keep_their_rows
     service.signal(Signal::CONT);
     assert_eq!(table.load().await, ["file", "in a folder", "next"]);
     assert_eq!(table.deliveries.len(), 5);
+}
+
+#[tokio::test]
+async fn a_log_that_was_rotated_unseen_is_known_although_its_successor_is_written_before_the_listing() {
+    let (mut service, mut table) = start().await;
+    // They make the listing take a while.
+    (0..5000).for_each(|index| service.write(&format!(".ballast/{index}"), ""));
+    service.write("a.log", "day 1");
+    table.load().await;
+    service.kill().await;
+    service.rename("a.log", "a.1.log");
+    service.write("a.log", "day 2");
+    service.start().await;
+    until(async || {
+        drop(service.open_to_append("a.log"));
+        let listing = service.lake().await.listing;
+        !listing.running && listing.next_at.is_none_or(|at| at > SystemTime::now().into())
+    })
+    .await;
+    assert_eq!(table.load_until("day 2").await, ["day 1", "day 2"]);
+}
+
+#[tokio::test]
+async fn an_editors_save_by_way_of_a_backup_name_is_an_overwrite() {
+    let (service, mut table) = start().await;
+    service.write("a", "first");
+    table.load().await;
+    service.rename("a", "a~");
+    service.write("a", "second");
+    fs::remove_file(service.path("in/a~")).unwrap();
+    service.outwait_settling().await;
+    assert_eq!((table.load().await, table.parked().await), (vec!["first".to_owned()], 1));
+}
+
+#[tokio::test]
+async fn content_that_went_before_the_stream_came_to_it_is_counted() {
+    let (service, mut table) = start().await;
+    let mut feed = Feed::now(&service, &service.inbox()).await;
+    service.write("a", "day 1");
+    feed.at_least(1).await;
+    fs::remove_file(service.path("in/a")).unwrap();
+    service.write("a", "day 2");
+    feed.at_least(2).await;
+    assert_eq!(table.load().await, ["day 2"]);
+    assert_eq!(table.worker.status().await.counts.missing, 1);
+}
+
+#[tokio::test]
+async fn growth_that_is_renamed_out_of_the_glob_is_on_record() {
+    let service = Service::binary(CONFIG).await;
+    let options = StreamOptions { glob: Some("*.log".into()), ..StreamOptions::new(service.inbox()) };
+    let mut table = Table::new(&service, options).await;
+    service.write("a.log", "one,");
+    table.load().await;
+    service.append("a.log", "two");
+    service.rename("a.log", "a.log.1");
+    service.outwait_settling().await;
+    assert_eq!(table.load().await, ["one,"]);
+    assert_eq!(table.worker.status().await.counts.dismissed, 1);
 }

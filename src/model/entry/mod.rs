@@ -10,7 +10,7 @@ use super::wire::{File, FoundBy, Replaced};
 /// Everything known of one key. Without a file, an open write or a doubt it is a tombstone.
 ///
 /// - `departed` is only set while `file` is not.
-/// - `incoming` lasts only until the next file is announced here, or the key is removed.
+/// - `incoming` lasts only until the next file is announced here, or the key is known to be deleted.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Entry {
     pub file: Option<Announced>,
@@ -27,6 +27,8 @@ pub struct Entry {
     pub removal: Option<Removal>,
     pub open: Option<Open>,
     pub probe_at: Option<Time>,
+    /// How many probes in a row have failed.
+    pub probe_failures: u32,
     /// Cleanup has set out to remove the file, so any later version is an arrival.
     pub condemned: bool,
     /// Cleanup is about to copy a file of this size here, which is no arrival.
@@ -70,6 +72,17 @@ pub struct Departed {
 pub struct Incoming {
     pub from: String,
     pub file: Announced,
+    /// The key has been found empty since, so only a rename of it can still lead to this file.
+    pub has_left: bool,
+    pub writes: WritesSince,
+}
+
+/// What a bucket's notices say was done to a file after its rename.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WritesSince {
+    None,
+    OnlyAppends,
+    MadeAnew,
 }
 
 /// The version of a file that readers have been told about. Its numbers are log positions.
@@ -148,6 +161,11 @@ pub struct Earlier {
 }
 
 impl Earlier {
+    /// Whether the file that replaces it, at `version`, is no more than it under another key.
+    pub fn is_renamed_at(&self, version: &str) -> bool {
+        self.key.is_some() && self.version == version
+    }
+
     pub fn to_wire(&self, url_base: &str, current_key: &str) -> Replaced {
         Replaced {
             url: [url_base, self.key.as_deref().unwrap_or(current_key)].concat(),

@@ -1,7 +1,7 @@
 //! The stored form of an entry. Each part that may be absent has a flag, and new flags go at the end of their list,
 //! so an entry of an older format reads as one that lacks the newer parts.
 
-use super::{Announced, Claim, Departed, Earlier, Entry, Incoming, Lineage, Open, Removal, Says};
+use super::{Announced, Claim, Departed, Earlier, Entry, Incoming, Lineage, Open, Removal, Says, WritesSince};
 use crate::model::codec::*;
 use crate::model::notice::Sequencer;
 use crate::model::wire::FoundBy;
@@ -12,7 +12,8 @@ codec_struct!(Claim { says, version, time, newest });
 codec_struct!(Removal { sequencer, time, tag });
 codec_struct!(Earlier { key, version, discovered_at });
 codec_struct!(Departed { file, may_return });
-codec_struct!(Incoming { from, file });
+codec_enum!(WritesSince { None = 0, OnlyAppends = 1, MadeAnew = 2 });
+codec_struct!(Incoming { from, file, has_left, writes });
 
 impl Codec for Open {
     fn put(&self, out: &mut Vec<u8>) {
@@ -66,6 +67,7 @@ impl Codec for Entry {
             !self.incoming.is_empty(),
             self.moved_away,
             self.last_discovered_at.is_some(),
+            self.probe_failures > 0,
         ];
         put_flags(flags, out);
         self.touched.put(out);
@@ -86,6 +88,9 @@ impl Codec for Entry {
         if let Some(time) = self.last_discovered_at {
             put_time_near(self.touched_at, time, out);
         }
+        if self.probe_failures > 0 {
+            self.probe_failures.put(out);
+        }
     }
 
     fn take(input: &mut &[u8]) -> Result<Entry> {
@@ -103,6 +108,7 @@ impl Codec for Entry {
             incoming,
             moved_away,
             last_discovered_at,
+            probe_failures,
         ] = take_flags(input)?;
         let touched = u64::take(input)?;
         let touched_at = Time::take(input)?;
@@ -117,6 +123,7 @@ impl Codec for Entry {
             departed: take_if(departed, input)?,
             incoming: take_if(incoming, input)?.unwrap_or_default(),
             last_discovered_at: last_discovered_at.then(|| take_time_near(touched_at, input)).transpose()?,
+            probe_failures: take_if(probe_failures, input)?.unwrap_or(0),
             newest,
             sighted,
             touched,

@@ -3,6 +3,8 @@
 //! The watch reports in order, and a listing or a probe is applied only after every report that preceded it. So no
 //! evidence here is out of date, and a change that no report announced happened while nobody watched.
 
+use std::time::Duration;
+
 use super::sightings::found_by;
 use super::writes::{Absence, Finding};
 use super::{Relation, Rules, Source};
@@ -12,6 +14,8 @@ use crate::model::entry::{Announced, Entry, Incoming, Open};
 use crate::model::filter::has_hidden_name;
 use crate::model::notice::{Action, Progress, Sighting, Watched};
 use crate::model::wire::FoundBy;
+
+const LOOK_AGAIN_WHILE_CATCHING_UP: Duration = Duration::from_millis(250);
 
 /// The file must be read again, this time against the fingerprints that the entry holds.
 struct CompareFirst;
@@ -66,6 +70,13 @@ impl Rules {
         entry.open = Some(open.clone());
         if open.by_notice {
             return self.wait_for_writer(entry);
+        }
+
+        // The known file may have been renamed while nobody watched. The listing finds it by this entry.
+        let has_other_inode = entry.file.as_ref().is_some_and(|old| !is_same_inode(old, look)) && !entry.moved_away;
+        if self.policy.is_catching_up && has_other_inode && matches!(source, None | Some(Source::Probe)) {
+            entry.probe_at = Some(self.now + LOOK_AGAIN_WHILE_CATCHING_UP);
+            return;
         }
 
         let found_by = match source {

@@ -21,6 +21,7 @@ use super::Time;
 use super::change::{Audience, Change};
 use super::entry::{Announced, Claim, Entry, Incoming};
 use super::notice::{Action, Order, Sighting};
+use super::time::pause_after;
 use super::wire::{FoundBy, Kind};
 
 #[derive(Clone, Debug)]
@@ -49,10 +50,9 @@ pub enum Evidence {
     },
     /// Something suggests that the entry is out of date.
     Suspect,
-    /// The store could not be asked; try again then.
-    Postponed(Time),
-    /// Cleanup is about to remove the file.
-    Condemned,
+    ProbeFailed,
+    /// Cleanup is about to remove the file, or has given that up.
+    Condemned(bool),
     /// Cleanup is about to copy a file of this size here, or no longer is.
     CopyExpected(Option<u64>),
 }
@@ -79,6 +79,8 @@ pub struct Policy {
     pub waits_for_close: bool,
     /// Growth sends no notice, so a file announced without its close is looked at again for a day.
     pub rechecks: bool,
+    /// The watch has started, but the listing that finds what happened before that has not finished.
+    pub is_catching_up: bool,
 }
 
 /// One commit's view of a location, and what the rules add to it.
@@ -139,13 +141,14 @@ impl Rules {
             Evidence::MovedOut { key, time } => self.moved_out(entry, key, time),
             Evidence::MovedIn { from, order } => self.moved_in(entry, &from, &order),
             Evidence::Suspect => self.suspect(entry),
-            Evidence::Postponed(until) if entry.probe_at.is_some() => {
-                entry.probe_at = Some(until);
+            Evidence::ProbeFailed if entry.probe_at.is_some() => {
+                entry.probe_failures = entry.probe_failures.saturating_add(1);
+                entry.probe_at = Some(self.now + pause_after(entry.probe_failures));
                 self.touch(entry);
             }
-            Evidence::Postponed(_) => {}
-            Evidence::Condemned => {
-                entry.condemned = entry.file.is_some();
+            Evidence::ProbeFailed => {}
+            Evidence::Condemned(condemned) => {
+                entry.condemned = condemned && entry.file.is_some();
                 self.touch(entry);
             }
             Evidence::CopyExpected(size) => {
@@ -183,6 +186,7 @@ impl Rules {
             modified_at: file.modified_at,
             discovered_at: if deleted { self.now } else { file.discovered_at },
             replaced: if deleted { None } else { file.replaced.clone() },
+            ended: None,
         });
         self.head += 1;
         self.head

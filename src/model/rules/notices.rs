@@ -31,6 +31,7 @@ impl Rules {
         let sequencer = if let Order::Sequenced(sequencer) = order { Some(sequencer) } else { None };
         let rank = sequencer.as_ref().map(|sequencer| Some(sequencer).cmp(&entry.newest.as_ref()));
         let agrees = agrees(entry, &action);
+        self.note_write_after_rename(entry, &action, rank == Some(Ordering::Greater));
         match &action {
             Action::Removed { tag } => {
                 self.note_removal(entry, Removal { sequencer: sequencer.clone(), time, tag: *tag })
@@ -94,7 +95,11 @@ impl Rules {
     }
 
     fn written(&mut self, entry: &mut Entry, write: Write, standing: Standing, agrees: bool) {
-        let says = if write.may_extend { Says::Closed } else { Says::Replaced };
+        // What is appended to a replacement that has not been announced is no growth of the file that has.
+        let announced = entry.file.as_ref().map(|file| &file.version);
+        let is_replaced =
+            entry.doubt.as_ref().is_some_and(|it| it.says == Says::Replaced && it.version.as_ref() != announced);
+        let says = if write.may_extend && !is_replaced { Says::Closed } else { Says::Replaced };
         if agrees && entry.doubt.is_none() && !write.unreliable && !(standing.decisive && entry.condemned) {
             return self.confirm(entry, write, standing);
         }

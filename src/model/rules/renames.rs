@@ -2,8 +2,8 @@
 
 use super::Rules;
 use crate::model::Time;
-use crate::model::entry::{Entry, Incoming, Open};
-use crate::model::notice::{Order, Sighting};
+use crate::model::entry::{Entry, Incoming, Open, WritesSince};
+use crate::model::notice::{Action, Order, Sighting};
 
 /// Bounds an entry. A file that is pushed out arrives as a new one, should it be the one that stays.
 const MAX_INCOMING: usize = 8;
@@ -12,6 +12,7 @@ impl Rules {
     pub(super) fn moved_out(&mut self, entry: &mut Entry, key: String, time: Option<Time>) {
         // A file that was renamed here and on again, before it could be announced, is known by its key before.
         let mut moving = std::mem::take(&mut entry.incoming);
+        moving.iter_mut().for_each(|incoming| incoming.has_left = false);
         // On disk, what was renamed here may continue the announced file. Its bytes will tell.
         let may_be_continued = entry.file.as_ref().is_some_and(|file| file.disk.is_some());
         if moving.is_empty() || may_be_continued {
@@ -26,7 +27,9 @@ impl Rules {
         match order {
             Order::Live => {
                 entry.incoming.extend(moving);
-                entry.open = Some(Open { since: self.now, anew: true, ..Open::default() });
+                // Until then, the name may have been emptied while nobody watched.
+                let anew = !self.policy.is_catching_up;
+                entry.open = Some(Open { since: self.now, anew, ..Open::default() });
                 entry.probe_at = Some(self.now + self.policy.settle);
             }
             // The key has been written again since, or this is a repeat.
@@ -36,6 +39,27 @@ impl Rules {
         }
         entry.incoming.drain(..entry.incoming.len().saturating_sub(MAX_INCOMING));
         self.touch(entry);
+    }
+
+    /// `is_newest` says that the notice is later than all others of the key, and so than the rename.
+    pub(super) fn note_write_after_rename(&self, entry: &mut Entry, action: &Action, is_newest: bool) {
+        let (appends, makes_anew) = match action {
+            // The rename's own notice has no version.
+            Action::Written(write) => (write.may_extend, !write.may_extend && write.version.is_some()),
+            Action::Opened { anew } => (false, *anew),
+            Action::Removed { .. } => (false, is_newest),
+            _ => (false, false),
+        };
+        for incoming in &mut entry.incoming {
+            if makes_anew {
+                incoming.writes = WritesSince::MadeAnew;
+            } else if appends && is_newest && incoming.writes == WritesSince::None {
+                incoming.writes = WritesSince::OnlyAppends;
+            }
+        }
+        if !entry.incoming.is_empty() && (appends || makes_anew) {
+            self.touch(entry);
+        }
     }
 }
 
@@ -49,7 +73,10 @@ fn claim_file(entry: &mut Entry, key: &str, time: Option<Time>) -> Option<Incomi
     if is_own_copy || is_later_file || entry.moved_away {
         return None;
     }
-    let moving = Incoming { from: key.to_owned(), file: file.clone() };
+    // A write that has not been announced may have put other bytes there before the rename.
+    let is_settled = entry.open.is_none() && entry.doubt.is_none();
+    let writes = if is_settled { WritesSince::None } else { WritesSince::MadeAnew };
+    let moving = Incoming { from: key.to_owned(), file: file.clone(), has_left: false, writes };
     entry.moved_away = true;
     Some(moving)
 }
@@ -62,7 +89,10 @@ pub(super) fn take_moved_in_bucket(entry: &mut Entry, seen: &Sighting) -> Option
         let creation_is_kept = before.created_at.is_some() && before.created_at == seen.created_at;
         // Azure keeps the ETag in a rename, but does not promise to.
         let is_unchanged = before.version == seen.version || (before.size == seen.size && !checksums_differ);
-        let has_grown = before.unclosed && creation_is_kept && seen.size > before.size;
-        is_unchanged || has_grown
+        let creations_differ = before.created_at.zip(seen.created_at).is_some_and(|(old, new)| old != new);
+        let was_appended_to = incoming.writes == WritesSince::OnlyAppends && !creations_differ;
+        let is_continued = (before.unclosed && creation_is_kept) || was_appended_to;
+        let has_grown = is_continued && seen.size > before.size;
+        (is_unchanged || has_grown) && !incoming.has_left
     })
 }

@@ -7,7 +7,7 @@ use super::writes::{Absence, Finding, emptied_key};
 use super::{Relation, Rules, Source};
 use crate::model::Time;
 use crate::model::change::Audience;
-use crate::model::entry::{Claim, Entry, Open, Says};
+use crate::model::entry::{Claim, Entry, Open, Says, WritesSince};
 use crate::model::notice::{Progress, Sighting};
 use crate::model::wire::{FoundBy, Kind};
 
@@ -44,6 +44,7 @@ impl Rules {
             return self.learn_checksum(entry, sighting.and_then(|seen| seen.checksum));
         }
         self.touch(entry);
+        entry.probe_failures = 0;
         let claim = entry.doubt.take().unwrap_or_default();
         let Some(seen) = sighting else {
             let notified = claim.says == Says::Removed;
@@ -146,7 +147,8 @@ impl Rules {
         let came_finished = seen.progress == Progress::Finished || source == Source::Rename;
         let finished = open.closed || (came_finished && !open.by_notice);
         let completes = open.closed && entry.file.as_ref().is_some_and(|file| file.unclosed);
-        let must_settle = !finished || (relation == Relation::Growth && !completes);
+        let grew_after_rename = entry.incoming.iter().any(|incoming| incoming.writes == WritesSince::OnlyAppends);
+        let must_settle = !finished || (relation == Relation::Growth && !completes) || grew_after_rename;
         if must_settle && !self.has_settled(entry, &seen, finished) {
             return;
         }
@@ -245,6 +247,7 @@ pub(super) fn relation_in_bucket(entry: &Entry, seen: &Sighting, writer: Writer)
     }
     let creation_times: Option<(Time, Time)> = old.created_at.zip(seen.created_at);
     let made_anew = writer == Writer::Replaced
+        || entry.incoming.iter().any(|incoming| !incoming.has_left)
         || entry.open.as_ref().is_some_and(|open| open.anew)
         || creation_times.is_some_and(|(old, new)| old != new);
     let can_grow = old.unclosed

@@ -6,7 +6,8 @@ use super::*;
 use crate::model::codec::Codec;
 use crate::model::notice::Write;
 
-const POLICY: Policy = Policy { settle: Duration::from_secs(300), waits_for_close: false, rechecks: false };
+const POLICY: Policy =
+    Policy { settle: Duration::from_secs(300), waits_for_close: false, rechecks: false, is_catching_up: false };
 
 /// What the key holds after a step of its history: a version and the number of its life, or nothing.
 type Held = Option<(String, usize)>;

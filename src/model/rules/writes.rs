@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Relation, Rules};
 use crate::model::Time;
-use crate::model::change::Audience;
+use crate::model::change::{Audience, Ended};
 use crate::model::entry::{Announced, Departed, Entry, Incoming, Lineage, Removal};
 use crate::model::notice::Sighting;
 use crate::model::wire::{FoundBy, Kind};
@@ -73,6 +73,8 @@ impl Rules {
             arrival_time: (!finding.sequenced).then_some(seen.written_at),
         };
         let mut kind = Kind::Created;
+        let is_ended = finding.relation != Relation::Growth && !entry.moved_away && !entry.condemned;
+        let ended = old.as_ref().filter(|_| is_ended).and_then(as_ended);
         match (finding.relation, old) {
             // Nobody was told of cleanup's own copy, so there is nothing for its growth to replace.
             (Relation::Growth, Some(old)) if old.written > 0 => {
@@ -90,7 +92,7 @@ impl Rules {
             }
             _ => {}
         }
-        if let Some(Incoming { from, file: before }) = finding.moved.filter(|_| !own_copy) {
+        if let Some(Incoming { from, file: before, .. }) = finding.moved.filter(|_| !own_copy) {
             file.replaced = Some(before.as_earlier(Some(from.clone())));
             file.lineage.file_id = before.lineage.file_id;
             file.lineage.first_key = before.lineage.first_key.or(Some(from));
@@ -98,6 +100,7 @@ impl Rules {
         if !own_copy {
             let for_all = kind == Kind::Modified || !file.existing;
             self.log(kind, &file, finding.found_by, if for_all { Audience::All } else { Audience::TakesExisting });
+            self.note_ended(ended);
         }
         if kind == Kind::Created {
             entry.removal = None;
@@ -116,6 +119,13 @@ impl Rules {
             file.returned = Some(self.log(Kind::Created, &itself, found_by, Audience::All));
         }
         self.hold(entry, file);
+    }
+
+    /// On the event that was just logged.
+    fn note_ended(&mut self, ended: Option<Ended>) {
+        if let Some(change) = self.changes.last_mut() {
+            change.ended = ended;
+        }
     }
 
     fn hold(&self, entry: &mut Entry, file: Announced) {
@@ -179,8 +189,14 @@ impl Rules {
         entry.moved_away = old.moved_away;
         entry.last_discovered_at = old.last_discovered_at;
         entry.departed = old.departed;
+        if absence == Absence::Inferred {
+            // In a bucket they may have been renamed on, and the notice of that may be on its way.
+            let in_bucket = old.incoming.into_iter().filter(|incoming| incoming.file.disk.is_none());
+            entry.incoming = in_bucket.map(|incoming| Incoming { has_left: true, ..incoming }).collect();
+        }
         if let Some(file) = old.file {
             self.log(Kind::Deleted, &file, found_by, Audience::All);
+            self.note_ended(as_ended(&file).filter(|_| !old.moved_away && !old.condemned));
             entry.last_discovered_at = Some(file.discovered_at);
             let on_disk = file.disk.is_some();
             let inferred = absence == Absence::Inferred && !old.condemned;
@@ -195,6 +211,13 @@ impl Rules {
         }
         self.touch(entry);
     }
+}
+
+/// Nothing, for content whose end can cost no consumer a row that it was owed.
+fn as_ended(file: &Announced) -> Option<Ended> {
+    let has_no_own_rows = file.size == 0 || file.replaced.as_ref().is_some_and(|it| it.is_renamed_at(&file.version));
+    let is_owed = file.written > 0 && !file.existing && !has_no_own_rows;
+    is_owed.then_some(Ended { written: file.written, file_id: file.lineage.file_id })
 }
 
 /// A delete has been seen, and that separates two files even if their versions are equal.

@@ -128,6 +128,22 @@ pub struct StreamCounts {
     pub skipped_hidden: u64,
 }
 
+impl StreamCounts {
+    pub fn since(self, earlier: StreamCounts) -> StreamCounts {
+        StreamCounts {
+            committed: self.committed.saturating_sub(earlier.committed),
+            parked: self.parked,
+            missing: self.missing.saturating_sub(earlier.missing),
+            superseded: self.superseded.saturating_sub(earlier.superseded),
+            // Most are the files of the old path that its change let go.
+            dismissed: 0,
+            archived: self.archived.saturating_sub(earlier.archived),
+            skipped_overwrites: self.skipped_overwrites.saturating_sub(earlier.skipped_overwrites),
+            skipped_hidden: self.skipped_hidden.saturating_sub(earlier.skipped_hidden),
+        }
+    }
+}
+
 /// Files that wait for a batch, or are in one that is not committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Backlog {

@@ -87,16 +87,21 @@ where
     let code = error.code().map_or_else(|| format!("HTTP {status}"), str::to_owned);
     let fix = match code.as_str() {
         "NoSuchBucket" => "; the bucket does not exist, so check `url` and `endpoint`".to_owned(),
-        "QueueDoesNotExist" | "AWS.SimpleQueueService.NonExistentQueue" => format!("; {}", super::QUEUE_GONE),
+        "InvalidObjectState" => "; the object is archived, as in Glacier, so restore it first".to_owned(),
         "PermanentRedirect" | "AuthorizationHeaderMalformed" | "HTTP 301" => {
             "; set `region` to the bucket's region".to_owned()
         }
         "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidClientTokenId" => {
             "; the credentials are wrong or have expired".to_owned()
         }
+        _ if status == 403 && permission == "s3:DeleteObject" => {
+            format!("; access is denied, so grant {permission}, or lift the object's hold or retention")
+        }
         _ if status == 403 || code.starts_with("AccessDenied") => format!("; access is denied, so grant {permission}"),
         _ => String::new(),
     };
     let message = error.message().map(|message| format!(" ({})", message.trim_end_matches('.'))).unwrap_or_default();
-    anyhow!("{permission} on {target} failed with {code}{message}{fix}")
+    let text = format!("{permission} on {target} failed with {code}{message}{fix}");
+    let queue_is_gone = matches!(code.as_str(), "QueueDoesNotExist" | "AWS.SimpleQueueService.NonExistentQueue");
+    if queue_is_gone { anyhow!(super::QueueGone).context(text) } else { anyhow!(text) }
 }

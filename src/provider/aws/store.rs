@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::operation::head_object::HeadObjectOutput;
@@ -15,7 +15,7 @@ use super::{explain, status};
 use crate::model::Time;
 use crate::model::notice::{Sighting, bare_etag, version_tag};
 use crate::provider::notices::aws::form_decode;
-use crate::provider::{KeyOrder, Outcome, Page, Store, Wanted, paged};
+use crate::provider::{Incomplete, KeyOrder, Outcome, Page, Store, Wanted, paged};
 
 #[derive(Clone)]
 pub struct S3 {
@@ -56,6 +56,11 @@ impl S3 {
         let request =
             request.set_start_after(after.filter(|_| token.is_none()).map(Into::into)).set_continuation_token(token);
         let answer = request.send().await.map_err(|error| explain(error, "s3:ListBucket", &self.url(prefix)))?;
+        // The SDK reads XML that ends after any row as a whole answer.
+        let rows = answer.contents().len();
+        if let Some(promised) = answer.key_count.filter(|&promised| promised as usize > rows) {
+            bail!(Incomplete(format!("it has {rows} of its {promised} keys")));
+        }
         let encoded = answer.encoding_type == Some(EncodingType::Url);
         let mut page = Page::default();
         for object in answer.contents.into_iter().flatten() {

@@ -51,12 +51,13 @@ fn explain(error: azure_core::Error, doing: &str, role: &str) -> anyhow::Error {
     let Some(status) = status(&error) else { return anyhow::Error::new(error).context(format!("{doing} failed")) };
     let fix = match code(&error) {
         "ContainerNotFound" => "; the container does not exist".to_owned(),
-        "QueueNotFound" => format!("; {}", super::QUEUE_GONE),
+        "BlobArchived" => "; the blob is in the archive tier, so rehydrate it first".to_owned(),
         "AuthenticationFailed" | "InvalidAuthenticationInfo" => {
             "; the credentials are wrong or have expired".to_owned()
         }
         _ if matches!(status, 401 | 403) => format!("; access is denied, so check the credentials and grant {role}"),
         _ => String::new(),
     };
-    anyhow!("{doing} failed with HTTP {status} {}{fix}", code(&error))
+    let text = format!("{doing} failed with HTTP {status} {}{fix}", code(&error));
+    if code(&error) == "QueueNotFound" { anyhow!(super::QueueGone).context(text) } else { anyhow!(text) }
 }

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Api;
 use crate::provider::rest::Answer;
-use crate::provider::{Capacity, Delivery, QUEUE_GONE, Queue, QueueFacts, notices};
+use crate::provider::{Capacity, Delivery, Queue, QueueFacts, QueueGone, notices};
 
 const BATCH: usize = 2000;
 const MAX_OUTSTANDING: usize = 20_000;
@@ -60,7 +60,7 @@ impl Subscription {
     }
 
     fn gone(&self) -> anyhow::Error {
-        anyhow!("{QUEUE_GONE}: the subscription {} was deleted, or expired while idle", self.name)
+        anyhow!(QueueGone).context(format!("the subscription {} was deleted, or expired while idle", self.name))
     }
 
     fn explain(&self, error: google_cloud_pubsub::Error) -> anyhow::Error {

@@ -10,6 +10,7 @@ use super::look::look_at;
 use super::{is_absent, stat};
 use crate::model::disk::{Coverage, EarlierBytes};
 use crate::model::notice::{Progress, Sighting};
+use crate::model::random_id;
 use crate::provider::{OWN_NAME, Outcome, Wanted};
 
 /// The same for each try, so that the next one finds what a crash left there.
@@ -59,16 +60,28 @@ fn set_aside(path: &Path, wanted: &Wanted) -> io::Result<Outcome> {
             None => return Ok(Outcome::Gone),
         }
     }
-    if holds(&aside, wanted)? { Ok(Outcome::Done) } else { put_back(path).map(|()| Outcome::Changed) }
+    if holds(&aside, wanted)? { Ok(Outcome::Done) } else { abandon(path, wanted, None) }
 }
 
-pub fn put_back(path: &Path) -> io::Result<()> {
-    match rename_if_free(&aside(path), path) {
-        // A newer file has the name, and would have replaced this one.
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => std::fs::remove_file(aside(path)),
-        Err(error) if is_absent(&error) => Ok(()),
-        renamed => renamed,
+/// Puts back what is aside. If another file has taken its name, nothing that may be unread is destroyed: the wanted
+/// content goes where it was going, and any other gets a name of its own, under which it arrives.
+pub fn abandon(path: &Path, wanted: &Wanted, target: Option<&Path>) -> io::Result<Outcome> {
+    let aside = aside(path);
+    match rename_if_free(&aside, path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+        Err(error) if !is_absent(&error) => return Err(error),
+        _ => return Ok(Outcome::Changed),
     }
+    if !holds(&aside, wanted)? {
+        let name = path.file_name().unwrap_or_default().display();
+        rename_if_free(&aside, &path.with_file_name(format!("recovered-{:08x}-{name}", random_id() as u32)))?;
+        return Ok(Outcome::Changed);
+    }
+    match target {
+        Some(target) => rename_if_free(&aside, target)?,
+        None => std::fs::remove_file(&aside)?,
+    }
+    Ok(Outcome::Done)
 }
 
 pub fn delete(path: &Path, wanted: &Wanted) -> io::Result<Outcome> {
@@ -99,5 +112,30 @@ pub fn relocate(path: &Path, wanted: &Wanted, target: &Path) -> io::Result<Outco
         Ok(()) => Ok(Outcome::Done),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(Outcome::Taken),
         Err(error) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_crash_left_aside_is_not_destroyed_when_its_name_has_been_taken() {
+        for is_the_wanted_one in [true, false] {
+            let folder = tempfile::tempdir().unwrap();
+            let (path, target) = (folder.path().join("a.csv"), folder.path().join("archived"));
+            std::fs::write(&path, "original").unwrap();
+            let version = look_at(&path, Coverage::Whole, &[]).unwrap().unwrap().version;
+            std::fs::rename(&path, aside(&path)).unwrap();
+            std::fs::write(&path, "newer").unwrap();
+
+            let wanted = Wanted::version(if is_the_wanted_one { &version } else { "another" });
+            abandon(&path, &wanted, Some(&target)).unwrap();
+            let left = folder.path().read_dir().unwrap().map(|entry| std::fs::read_to_string(entry.unwrap().path()));
+            let mut left: Vec<_> = left.map(Result::unwrap).collect();
+            left.sort();
+            assert_eq!(left, ["newer", "original"]);
+            assert_eq!((target.exists(), aside(&path).exists()), (is_the_wanted_one, false));
+        }
     }
 }

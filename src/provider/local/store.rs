@@ -97,8 +97,9 @@ impl Store for Disk {
         self.on_file(key, move |path| removal::relocate(path, &wanted, &target)).await
     }
 
-    async fn abandon(&self, key: &str) -> Result<()> {
-        self.on_file(key, removal::put_back).await
+    async fn abandon(&self, key: &str, wanted: &Wanted, target: Option<&str>) -> Result<Outcome> {
+        let (wanted, target) = (wanted.clone(), target.map(|target| self.0.path(target)));
+        self.on_file(key, move |path| removal::abandon(path, &wanted, target.as_deref())).await
     }
 
     async fn upload(&self, key: &str, file: &Path) -> Result<()> {

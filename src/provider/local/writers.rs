@@ -4,12 +4,13 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use crate::process::F_SETSIG;
+
 /// Whether a process has the file open for writing, where that can be told. Close `file` soon: until then, a writer
 /// who opens it has to wait.
 ///
 /// Linux grants a read lease on just that condition, to the file's owner or with `CAP_LEASE`.
 pub fn has_writer(file: &File) -> Option<bool> {
-    const F_SETSIG: libc::c_int = 10;
     // A writer who comes while the lease is held sends us a signal, and SIGURG is ignored by default.
     // SAFETY: both calls take plain integers, on a descriptor that stays open. Closing it ends the lease.
     let leased = unsafe {

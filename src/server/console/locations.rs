@@ -59,7 +59,7 @@ struct Overview {
 }
 
 pub async fn overview(Visit { access, frame }: Visit) -> Page {
-    let mut locations = access.locations()?.locations;
+    let mut locations = access.locations().await?.locations;
     locations.sort_by_key(|location| std::cmp::Reverse(location.health.status));
     let cards = locations.into_iter().map(|status| Card::of(&access, status));
     page(Overview { cards: futures::future::try_join_all(cards).await?, frame })
@@ -94,7 +94,7 @@ pub async fn location(visit: Visit, Path(name): Path<String>, Query(browsing): Q
 }
 
 async fn location_page(Visit { access, frame }: Visit, name: &str, browsing: Browsing, checks: Vec<Check>) -> Page {
-    let (card, roots) = (Card::of(&access, access.location(name)?).await?, access.readable_in(name)?);
+    let (card, roots) = (Card::of(&access, access.location(name).await?).await?, access.readable_in(name)?);
     let folder = browsing.folder.or(roots.first().cloned()).unwrap_or_default();
     let root = roots.iter().find(|root| folder.starts_with(*root)).unwrap_or(&folder);
     let mut trail = vec![(root.clone(), root.clone())];

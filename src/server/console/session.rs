@@ -16,6 +16,7 @@ use super::{Page, Refusal, render};
 use crate::config::{Role, Secret};
 use crate::model::{Code, Error, random_secret};
 use crate::server::App;
+use crate::server::connections::Call;
 use crate::server::extract::{Query, RawBody};
 use crate::service::Access;
 
@@ -135,6 +136,7 @@ impl FromRequestParts<App> for Visit {
             Some(session) => (app.service.authenticate(&session.token.0)?, session.form_key),
             None => (Access::from_request_parts(parts, app).await?, random_secret()),
         };
+        Call::trust(parts);
         Ok(Visit { frame: Frame { role: Some(access.role), form_key }, access })
     }
 }

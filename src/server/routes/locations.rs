@@ -8,7 +8,7 @@ use super::{Answer, Json, finished_or_started};
 use crate::model::Result;
 use crate::model::wire::*;
 use crate::server::App;
-use crate::server::extract::{Body, Path, Query, RawBody};
+use crate::server::extract::{Body, Path, Query, RawBody, Sender};
 use crate::service::Access;
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -27,7 +27,7 @@ pub fn routes() -> OpenApiRouter<App> {
 /// List the locations
 #[utoipa::path(get, path = "/v1/locations", responses((status = 200, body = Locations)))]
 async fn locations(access: Access) -> Answer<Locations> {
-    access.locations().map(Json)
+    access.locations().await.map(Json)
 }
 
 /// Show a location
@@ -37,7 +37,7 @@ async fn locations(access: Access) -> Answer<Locations> {
     responses((status = 200, body = LocationStatus))
 )]
 async fn location(access: Access, Path(name): Path<String>) -> Answer<LocationStatus> {
-    access.location(&name).map(Json)
+    access.location(&name).await.map(Json)
 }
 
 /// List the whole location now
@@ -103,6 +103,6 @@ async fn purge(access: Access, Body(body): Body<PurgeRequest>) -> Answer<Done> {
     request_body = Object,
     responses((status = 200, body = Done))
 )]
-async fn notifications(access: Access, Path(name): Path<String>, RawBody(body): RawBody) -> Answer<Done> {
+async fn notifications(Sender(access): Sender, Path(name): Path<String>, RawBody(body): RawBody) -> Answer<Done> {
     access.notify(&name, &body).await.map(Json)
 }

@@ -9,7 +9,7 @@ use axum::response::Response;
 use serde_json::{Value, json};
 
 use super::store::{Conditions, start};
-use super::{BUCKET, Call, Cloud, Kind, Notice, answer, escape, unescape};
+use super::{BUCKET, Call, Cloud, Kind, Notice, WrongAnswer, answer, escape, unescape};
 
 const QUEUE_ARN: &str = "arn:aws:sqs:us-east-1:123456789012:events";
 
@@ -145,11 +145,13 @@ impl Cloud {
         let more = next.map_or("<IsTruncated>false</IsTruncated>".into(), |token| {
             format!("<IsTruncated>true</IsTruncated><NextContinuationToken>{token}</NextContinuationToken>")
         });
-        Ok(answer(
-            200,
-            &[],
-            format!("<ListBucketResult><EncodingType>url</EncodingType>{more}{}</ListBucketResult>", rows.concat()),
-        ))
+        let beginning = format!("<ListBucketResult><EncodingType>url</EncodingType>{more}");
+        let body = match self.state().faults.wrong_answer.take() {
+            None => format!("{beginning}{}</ListBucketResult>", rows.concat()),
+            Some(WrongAnswer::Empty) => format!("{beginning}</ListBucketResult>"),
+            Some(WrongAnswer::CutAfterFirstRow) => format!("{beginning}{}", rows[0]),
+        };
+        Ok(answer(200, &[], body))
     }
 
     /// For the peers in a benchmark, whose trees hold either only folders or only files at each level.

@@ -35,6 +35,12 @@ pub enum Kind {
     Gcp,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum WrongAnswer {
+    Empty,
+    CutAfterFirstRow,
+}
+
 #[derive(Clone, Default)]
 pub struct Faults {
     pub queue_delay: Duration,
@@ -45,6 +51,12 @@ pub struct Faults {
     pub reorders: bool,
     /// The kinds of call that are answered with 403.
     pub denied: Vec<&'static str>,
+    /// The kinds of call that get no answer while they are named here.
+    pub held: Vec<&'static str>,
+    /// A copy of this key is never answered.
+    pub stuck_key: Option<String>,
+    /// S3's next listing answer is wrong in this way.
+    pub wrong_answer: Option<WrongAnswer>,
     pub queue_gone: bool,
     /// So many receives are never answered.
     pub stalled_receives: u32,
@@ -171,6 +183,9 @@ impl Cloud {
         };
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
+        }
+        while self.state().faults.held.contains(&kind) {
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
         if faults.denied.contains(&kind) {
             Err(403)

@@ -113,6 +113,9 @@ impl Cloud {
         metadata: BTreeMap<String, String>,
     ) -> Result<(), u16> {
         self.admit("copy").await?;
+        if self.state().faults.stuck_key.as_deref() == Some(key) {
+            std::future::pending::<()>().await;
+        }
         let source = self.matching(key, conditions)?;
         if conditions.target_free && self.state().objects.contains_key(target) {
             return Err(412);

@@ -27,7 +27,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_filetide");
 pub const TOKEN: &str = "dummy-admin-token";
 pub const DAY: Duration = Duration::from_secs(86_400);
 /// Only a test that is going to fail waits this long.
-const PATIENCE: Duration = Duration::from_secs(240);
+pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Waits until `look` answers something.
 #[track_caller]
@@ -229,14 +229,16 @@ impl Service {
             );
             return;
         }
+        assert!(self.starts().await, "{}", self.read("log"));
+    }
+
+    /// Answers whether the binary came to listen, or else has exited.
+    pub async fn starts(&mut self) -> bool {
         let log = std::fs::File::create(self.path("log")).unwrap();
         let mut process = self.command(&["serve"]).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
-        until(async || {
-            assert_eq!(process.try_wait().unwrap(), None, "{}", self.read("log"));
-            self.read("log").contains("is listening on")
-        })
-        .await;
-        self.process = Some(process);
+        until(async || process.try_wait().unwrap().is_some() || self.read("log").contains("is listening on")).await;
+        self.process = process.try_wait().unwrap().is_none().then_some(process);
+        self.process.is_some()
     }
 
     /// A line of the process's status, such as `VmRSS` or `VmHWM`, in MiB.
@@ -244,6 +246,13 @@ impl Service {
         let status = self.read(&format!("/proc/{}/status", self.process.as_ref().and_then(Child::id).unwrap()));
         let kibibytes = status.split(&format!("{measure}:")).nth(1).unwrap().split_whitespace().next().unwrap();
         kibibytes.parse::<u64>().unwrap() / 1024
+    }
+
+    /// The processor time that the process has used, in the system's ticks.
+    pub fn ticks(&self) -> u64 {
+        let stat = self.read(&format!("/proc/{}/stat", self.process.as_ref().and_then(Child::id).unwrap()));
+        let user_and_system = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+        user_and_system.map(|ticks| ticks.parse::<u64>().unwrap()).sum()
     }
 
     /// The bytes that the cache's file takes.
@@ -293,6 +302,18 @@ impl Service {
 
     pub async fn until_files(&self, count: u64) {
         until(async || self.lake().await.files == count).await;
+    }
+
+    /// Each method and path of the API that needs a token.
+    pub async fn routes(&self) -> Vec<(String, String)> {
+        let response = self.http("GET", "/openapi.json").bearer_auth(TOKEN).send().await.unwrap();
+        let document: serde_json::Value = response.json().await.unwrap();
+        let mut routes = Vec::new();
+        for (path, item) in document["paths"].as_object().unwrap() {
+            routes.extend(item.as_object().unwrap().keys().map(|method| (method.to_uppercase(), path.clone())));
+        }
+        routes.retain(|(_, path)| !["/healthz", "/readyz"].contains(&path.as_str()));
+        routes
     }
 
     pub fn http(&self, method: &str, path: &str) -> reqwest::RequestBuilder {

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use filetide::cache::Cache;
+use filetide::cache::{Cache, Storage};
 use filetide::model::clock::Clock;
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
@@ -20,6 +20,7 @@ pub struct Platter {
     pub off: bool,
     pub full: bool,
     pub fails_syncs: bool,
+    pub pages_were_forgotten: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,6 +45,19 @@ impl Disk {
     fn with<T>(&self, action: impl FnOnce(&mut Platter) -> io::Result<T>) -> Result<T, BackendError> {
         let mut platter = self.0.lock();
         Ok(if platter.off { Err(io::Error::other("the power is off")) } else { action(&mut platter) }?)
+    }
+}
+
+impl Storage for Disk {
+    /// What was not synced is gone, as it may be from a real disk whose sync has failed.
+    fn forget_cached_pages(&self) {
+        let platter = &mut *self.0.lock();
+        if !platter.off {
+            platter.pages_were_forgotten = true;
+            for (offset, before) in platter.unsynced.drain(..).rev() {
+                platter.bytes.iter_mut().skip(offset).zip(before).for_each(|(byte, old)| *byte = old);
+            }
+        }
     }
 }
 

@@ -11,7 +11,11 @@ use super::node::Node;
 use super::store::Model;
 use super::world::{Flavour, World};
 
-async fn nothing_unwritten_is_acknowledged_and_it_carries_on(fault: fn(&mut Platter) -> &mut bool, cause: &str) {
+/// Answers whether the pages that the system had cached were dropped.
+async fn nothing_unwritten_is_acknowledged_and_it_carries_on(
+    fault: fn(&mut Platter) -> &mut bool,
+    cause: &str,
+) -> bool {
     let mut world = World::new(Flavour::Sequenced, fastrand::Rng::with_seed(1), Time(0));
     world.loss = 0.0;
     (0..20_000).for_each(|index| world.put(&format!("in/{:0200x}", index * 7919 % 20_000)));
@@ -41,6 +45,7 @@ async fn nothing_unwritten_is_acknowledged_and_it_carries_on(fault: fn(&mut Plat
     model.deliver(&location, usize::MAX).await.unwrap();
     let state = location.state().unwrap();
     assert_eq!((location.health().status, state.files, state.head), (HealthStatus::Ok, 20_000, 20_000));
+    model.disk.0.lock().pages_were_forgotten
 }
 
 #[tokio::test]
@@ -50,5 +55,7 @@ async fn a_full_disk() {
 
 #[tokio::test]
 async fn failed_syncs() {
-    nothing_unwritten_is_acknowledged_and_it_carries_on(|platter| &mut platter.fails_syncs, "Input/output error").await;
+    let fault: fn(&mut Platter) -> &mut bool = |platter| &mut platter.fails_syncs;
+    let was_read_back = nothing_unwritten_is_acknowledged_and_it_carries_on(fault, "Input/output error").await;
+    assert!(was_read_back);
 }

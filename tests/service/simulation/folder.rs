@@ -265,7 +265,7 @@ impl FolderRun {
     /// Answers whether there was a batch.
     async fn work(&mut self) -> Result<bool> {
         let stream = self.node.as_ref().context("the service is down")?.stream.clone();
-        let Some(batch) = stream.next(None, Duration::ZERO).await?.batch else { return Ok(false) };
+        let Some(batch) = stream.next(None, Duration::ZERO, &|_| true).await?.batch else { return Ok(false) };
         let mut report = CommitRequest { batch: batch.id, lease: batch.lease.clone(), ..Default::default() };
         for file in batch.files {
             let Some((version, content)) = crate::harness::read_from_disk(&file) else {

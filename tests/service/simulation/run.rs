@@ -216,7 +216,7 @@ impl Run {
     async fn work(&mut self, index: usize, commits: bool, mishap: Option<Mishap>) -> Result<bool> {
         let name = STREAMS[index].0;
         let stream = self.node.streams.handle(name);
-        let Some(batch) = stream.next(None, Duration::ZERO).await?.batch else { return Ok(false) };
+        let Some(batch) = stream.next(None, Duration::ZERO, &|_| true).await?.batch else { return Ok(false) };
         let shown = |file: &File| {
             format!("{}={} for {:?}", file.key, file.version, file.replaced.as_ref().map(|it| &it.version))
         };

@@ -1,4 +1,5 @@
-//! The world as the service sees it: a store that throttles, lists in small pages, and changes during a call.
+//! The world as the service sees it: a store that throttles, changes during a call, and lists in small pages that may
+//! be empty, cut or stale.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,11 +7,10 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
-use filetide::cache::Lane;
 use filetide::ingest::Location;
 use filetide::model::notice::{Action, Notice, Sighting};
 use filetide::model::wire::Check;
-use filetide::provider::{Delivery, KeyOrder, Outcome, Page, Store, Wanted, Wiring};
+use filetide::provider::{Delivery, KeyOrder, Outcome, Pacing, Page, Store, Wanted, Wiring};
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
 
@@ -71,6 +71,10 @@ impl Model {
         *self.faulty.lock() && self.disk.0.lock().syncs_left.is_none() && self.world.lock().random.u8(..one_in) == 0
     }
 
+    fn lives_in_the_past(&self) -> bool {
+        self.sabotage == Some(Sabotage::ListingOverrules) && *self.faulty.lock()
+    }
+
     fn admit(&self) -> Result<()> {
         ensure!(!self.disk.0.lock().off, "the process is dead");
         ensure!(!self.chance(12), "slow down");
@@ -81,8 +85,6 @@ impl Model {
     async fn race(self: &Arc<Self>) -> Result<()> {
         let location = self.location.lock().upgrade().unwrap();
         if self.chance(3) {
-            // The page before is committed first, so that a seed always gives the same order.
-            location.cache.observe(Lane::Bulk, location.observations(Vec::new())).await?;
             self.world.lock().act();
             self.deliver(&location, 9).await?;
         }
@@ -98,20 +100,26 @@ impl Store for ModelStore {
         Some(KeyOrder::Bytes)
     }
 
+    /// One call at a time, so that a seed always gives the same order.
+    fn pacing(&self) -> Pacing {
+        Pacing { readers: 1, reads_ahead: false, rows_to_cut: 2 }
+    }
+
     fn list<'a>(&'a self, prefix: &'a str, after: Option<&'a str>) -> BoxStream<'a, Result<Page>> {
         Box::pin(futures::stream::try_unfold(Some(after.unwrap_or_default().to_owned()), move |after| async move {
             let (model, Some(after)) = (&self.0, after) else { return Ok(None) };
             model.admit()?;
+            let (is_stale, is_cut) = (model.chance(15), model.chance(15));
             let mut rows: Vec<_> = {
                 let (world, stale) = (model.world.lock(), model.stale_objects.lock());
-                let objects = if model.sabotage == Some(Sabotage::ListingOverrules) && *model.faulty.lock() {
-                    &*stale
-                } else {
-                    &world.objects
-                };
+                let objects = if is_stale || model.lives_in_the_past() { &*stale } else { &world.objects };
                 let rest = objects.iter().filter(|(key, _)| key.starts_with(prefix) && **key > after);
                 rest.take(PAGE_ROWS).map(|(key, object)| (key.clone(), Some(world.sighting(object)))).collect()
             };
+            if is_cut {
+                // It looks like the last page, and may be empty.
+                rows.truncate(model.world.lock().random.usize(..PAGE_ROWS));
+            }
             rows.iter().for_each(|(key, _)| model.world.lock().blur_if_unnoticed(key));
             let next = rows.get(PAGE_ROWS - 1).map(|(key, _)| key.clone());
             if model.unordered {
@@ -127,7 +135,9 @@ impl Store for ModelStore {
         let seen = {
             let mut world = self.0.world.lock();
             world.blur_if_unnoticed(key);
-            world.objects.get(key).map(|object| world.sighting(object))
+            let stale = self.0.stale_objects.lock();
+            let objects = if self.0.lives_in_the_past() { &*stale } else { &world.objects };
+            objects.get(key).map(|object| world.sighting(object))
         };
         if self.0.chance(6) {
             self.0.world.lock().act();

@@ -40,6 +40,8 @@ pub struct Session {
     root_identity: Option<(u64, u64)>,
     /// The files to look at, by key.
     due: BTreeMap<String, History>,
+    /// The names whose files have just become an editor's backups.
+    backed_up: HashSet<String>,
     /// New folders, whose first files came before their watch did.
     walks: Vec<Walk>,
     /// A file that left its name in a report before this one may have gone into a folder that had no watch yet.
@@ -79,6 +81,7 @@ impl Session {
             mounts,
             root_identity,
             due: BTreeMap::new(),
+            backed_up: HashSet::new(),
             walks: Vec::new(),
             blind_until: 0,
             has_strays: false,
@@ -184,6 +187,7 @@ impl Session {
             return self.folder_changed(flags, format!("{key}/"), target.map(|key| format!("{key}/")));
         }
         match target {
+            Some(target) if target.strip_suffix('~') == Some(&key) => self.file_backed_up(key, target),
             Some(target) => self.file_renamed(key, target),
             None => self.file_changed(report, key),
         }
@@ -207,7 +211,9 @@ impl Session {
         } else if flags.contains(ReadFlags::CREATE) {
             self.folder.writing.lock().insert(key.clone());
             // The name was free, even if the delete that freed it came before the watch began.
-            self.notify(Action::Removed { tag: None }, key.clone());
+            if !self.backed_up.remove(&key) {
+                self.notify(Action::Removed { tag: None }, key.clone());
+            }
             self.due.insert(key, History { created: true, ..History::default() });
         } else if flags.contains(ReadFlags::MOVED_TO) {
             self.folder.writing.lock().remove(&key);
@@ -236,6 +242,20 @@ impl Session {
         }
         let history = self.due.entry(key).or_default();
         (history.wrote, history.closed_at, history.moved_in, history.walked) = (true, None, false, false);
+    }
+
+    /// An editor saves by renaming the file to its backup's name, and writing a new one. That is an overwrite, so the
+    /// name is not reported as free. If no file follows, a probe finds it gone.
+    fn file_backed_up(&mut self, key: String, backup: String) {
+        if self.backed_up.len() >= MAX_REPORTS_PER_ROUND {
+            self.backed_up.clear();
+        }
+        self.folder.writing.lock().remove(&key);
+        self.due.remove(&key);
+        self.backed_up.insert(key.clone());
+        self.notify(Action::Renamed { from: String::new() }, key);
+        self.notify(Action::Renamed { from: String::new() }, backup.clone());
+        self.due.insert(backup, History { moved_in: true, ..History::default() });
     }
 
     fn file_renamed(&mut self, from: String, to: String) {
