@@ -1,0 +1,173 @@
+"""Files that are bad, gone or rewritten, and stores that fail."""
+
+import io
+import random
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyspark.errors import PySparkException
+
+from harness.loopback import error
+from support.lake import json_lines
+from support.proxy import Proxy
+
+
+def parquet(ids, padding: int = 0) -> bytes:
+    content = io.BytesIO()
+    table = pa.table({"id": ids, "padding": [random.randbytes(padding) for _ in ids]})
+    pq.write_table(table, content, row_group_size=len(ids) // 2, use_dictionary=False)
+    return content.getvalue()
+
+
+def with_damaged_last_page(content: bytes) -> bytes:
+    start = pq.read_metadata(io.BytesIO(content)).row_group(1).column(0).data_page_offset
+    return content[:start] + b"\xff" * 16 + content[start + 16 :]
+
+
+def test_a_file_that_is_bad_in_its_last_split_gives_no_rows(job, lake, small_splits):
+    lake.land({"bad.json": json_lines(*({"id": id} for id in range(2, 1000))) + b"{"})
+    lake.land_ids(1)
+    job.schema = "id int"
+    del job.options["cloudFiles.schemaLocation"]
+    job.spark.conf.set("spark.sql.files.ignoreCorruptFiles", True)
+    try:
+        job.run()
+    finally:
+        job.spark.conf.unset("spark.sql.files.ignoreCorruptFiles")
+    assert job.ids() == [1]
+    assert "end-of-input" in job.errors()["bad.json"]
+
+
+def test_damaged_parquet_is_parked(job, lake):
+    lake.land({"good": parquet([1, 2]), "cut": parquet([3, 4])[:-20], "page": with_damaged_last_page(parquet([5, 6]))})
+    job.schema = "id long"
+    job.options["cloudFiles.format"] = "parquet"
+    job.run()
+    assert job.ids() == [1, 2]
+    assert job.errors().keys() == {"cut", "page"}
+
+
+def test_a_large_parquet_batch_is_read_directly_and_staged_after_a_failure(job, lake):
+    job.options |= {"cloudFiles.format": "parquet", "cloudFiles.schemaEvolutionMode": "none"}
+    job.schema = "id long, padding binary, day int, _rescued_data string"
+    large = parquet(range(40), padding=1 << 20)
+
+    def run():
+        return job.run(job.frame().drop("padding"))
+
+    lake.land({"day=1/cut": large[:100], "day=1/good": large})
+    assert "Batched: true" in run()._jsq.explainInternal(False)
+    assert job.rows() == [{"id": id, "day": 1, "_rescued_data": None} for id in range(40)]
+
+    lake.land({"day=2/page": with_damaged_last_page(large)})
+    with pytest.raises(PySparkException, match="restart the query, which checks the file first"):
+        run()
+    run()
+    assert len(job.rows()) == 40
+
+    job.options["filetide.alwaysStage"] = True
+    lake.land({"day=3/page": with_damaged_last_page(large)})
+    run()
+    assert len(job.rows()) == 40
+    assert job.errors().keys() == {"day=1/cut", "day=2/page", "day=3/page"}
+
+
+def test_failfast_stops_at_a_bad_file_and_does_not_lose_it(job, lake):
+    lake.land({"bad.json": b'{"id": 1}\n{'})
+    job.schema = "id int"
+    job.options["mode"] = "FAILFAST"
+    with pytest.raises(PySparkException, match=r"bad\.json: .*end-of-input"):
+        job.run()
+    assert lake.states() == {"bad.json": "leased"}
+    job.options["mode"] = "DROPMALFORMED"
+    job.run()
+    assert job.ids() == [1]
+
+
+@pytest.mark.on("folder", "s3")
+def test_only_the_version_that_the_batch_names_is_read(job, lake):
+    lake.land_ids(1, 2, 3)
+    assert len(lake.stream().next().batch.files) == 3
+    lake.bucket.delete("in/2.json")
+    lake.land({"3.json": json_lines({"id": 4})})
+    job.schema = "id int"
+    query = job.follow()
+    job.wait_until_committed(query, "1.json", "3.json")
+    assert job.batches[0] == [{"id": 1}]
+    assert job.ids() == [1, 4]
+    counts = lake.client.stream("sales").status()["counts"]
+    assert (counts["missing"], counts["superseded"]) == (1, 1)
+
+
+@pytest.mark.on("s3")
+def test_a_file_that_is_rewritten_between_the_check_and_the_read_gives_no_rows(job, lake):
+    lake.land_ids(1)
+    lake.stream().next()
+    rewrites = [json_lines({"id": 2}, {"id": 3})]
+
+    def rewrite_once(call):
+        if call.method == "GET" and call.path.endswith("1.json") and rewrites:
+            lake.land({"1.json": rewrites.pop()})
+
+    with Proxy(lake.settings["endpoint"], rewrite_once) as store:
+        job.schema = "id int"
+        job.options |= {"fs.s3a.endpoint": store.url, "fs.s3a.change.detection.mode": "none"}
+        job.wait_until_committed(job.follow(), "1.json")
+    assert job.batches == {0: [], 1: [{"id": 2}, {"id": 3}]}
+
+
+@pytest.mark.on("s3")
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_store_that_fails_stops_the_query_and_parks_nothing(job, lake, status):
+    lake.land_ids(1)
+    job.schema = "id int"
+    with Proxy(lake.settings["endpoint"], lambda call: call.method == "GET" and error(status, "no")) as store:
+        job.options |= {
+            "filetide.storage.AWS_ENDPOINT_URL": store.url,
+            "fs.s3a.attempts.maximum": 1,
+            "fs.s3a.retry.limit": 1,
+            "fs.s3a.retry.interval": "1ms",
+        }
+        with pytest.raises(PySparkException, match=f"Status Code: {status}"):
+            job.run()
+        assert lake.states() == {"1.json": "leased"}
+        store.before = lambda call: None
+        job.run()
+    assert job.ids() == [1]
+
+
+def test_a_file_that_one_attempt_reported_stays_out_of_the_next(job, lake):
+    lake.land({"a.json": json_lines({"id": "1"})})
+    job.schema = "id int"
+
+    def die_after_the_commit(frame, batch_id):
+        job.keep(frame, batch_id)
+        raise RuntimeError("dead")
+
+    with pytest.raises(PySparkException, match="dead"):
+        job.drain(job.frame().writeStream.foreachBatch(die_after_the_commit))
+    # The file would fit now, but the sink has this batch already, without it.
+    job.schema = "id string"
+    job.run()
+    assert (job.ids(), lake.states()) == ([], {"a.json": "parked"})
+    lake.client.stream("sales").retry()
+    job.run()
+    assert job.ids() == [1]
+
+
+def test_staged_rows_that_are_lost_are_read_again_and_none_outlive_the_query(job, lake):
+    lake.land_ids(1, 2)
+    job.schema = "id int"
+    context = job.spark.sparkContext._jsc
+
+    def staged():
+        return [rdd for rdd in context.getPersistentRDDs().values() if rdd.name() == "filetide batch"]
+
+    def lose_then_keep(frame, batch_id):
+        (rows,) = staged()
+        context.sc().env().blockManager().master().removeRdd(rows.id(), True)
+        job.keep(frame, batch_id)
+
+    job.drain(job.frame().writeStream.foreachBatch(lose_then_keep))
+    assert (job.ids(), staged()) == ([1, 2], [])
