@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.errors import PySparkException
 
-from harness.loopback import error
+from harness.loopback import Reply, error
 from support.lake import json_lines
 from support.proxy import Proxy
 
@@ -135,6 +135,23 @@ def test_a_store_that_fails_stops_the_query_and_parks_nothing(job, lake, status)
         store.before = lambda call: None
         job.run()
     assert job.ids() == [1]
+
+
+@pytest.mark.on("s3")
+def test_an_archived_file_is_parked(job, lake):
+    lake.land_ids(1, 2)
+    job.schema = "id int"
+    body = b"<Error><Code>InvalidObjectState</Code><Message>Not valid for this storage class</Message></Error>"
+    archived = Reply(403, body, {"Content-Length": str(len(body))})
+
+    def refuse_the_second(call):
+        return archived if call.method == "GET" and call.path.endswith("2.json") else None
+
+    with Proxy(lake.settings["endpoint"], refuse_the_second) as store:
+        job.options["fs.s3a.endpoint"] = store.url
+        job.run()
+    assert job.ids() == [1]
+    assert "archived" in job.errors()["2.json"]
 
 
 def test_a_file_that_one_attempt_reported_stays_out_of_the_next(job, lake):

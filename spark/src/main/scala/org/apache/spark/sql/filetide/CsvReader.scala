@@ -76,7 +76,8 @@ private[filetide] final class CsvReader(
       val values = leftovers.newRow()
       var position = 0
       while (position < tokens.length) {
-        if (tokens(position) != null) place(tokens(position), position, values)
+        val token = tokens(position)
+        if (token != null && token != text.options.nullValue) place(token, position, values)
         position += 1
       }
       if (tokens.length >= targets.length || mayGrow) leftovers.finish(values, records.current)

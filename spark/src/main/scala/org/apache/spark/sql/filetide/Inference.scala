@@ -72,7 +72,7 @@ private[filetide] final class Inference(reading: Reading) {
     val conf = reading.sharedConf
     val records = spread(files).flatMap { file =>
       // The first pass finds out whether the file can be read, without holding its records.
-      val isReadable = Inspection(file, conf.value.value)(Inspection.reading(file)(text.values(file).size)).isRight
+      val isReadable = Inspection.ofWhole(file, conf.value.value)(Inspection.reading(file)(text.values(file).size)).isRight
       if (isReadable) text.values(file) else Iterator.empty
     }
     val changes = Seq("primitivesAsString" -> (!options.inferTypes).toString, "mode" -> SourceOptions.DropMalformed)
@@ -84,7 +84,7 @@ private[filetide] final class Inference(reading: Reading) {
     val text = reading.csvText
     val conf = reading.sharedConf
     val inferTypes = options.inferTypes
-    spread(files).map(file => Inspection(file, conf.value.value)(Inspection.reading(file)(text.columns(file, inferTypes)))).collect().toSeq
+    spread(files).map(file => Inspection.ofWhole(file, conf.value.value)(Inspection.reading(file)(text.columns(file, inferTypes)))).collect().toSeq
   }
 
   private def inFolders(folder: String, files: Seq[Delivery]): StructType = {

@@ -37,31 +37,35 @@ private[filetide] object Inspection {
     try step
     catch { case NonFatal(error) => throw new ReadFailure(file.url, error) }
 
-  /** The result of `read`, or why the file gives no rows. `read` may run twice. */
-  def apply[T](file: Delivery, conf: Configuration)(read: => T): Either[Report, T] =
-    try {
-      // A file is bad only if reading it fails twice, while its bytes can be had.
+  def ofWhole[T](file: Delivery, conf: Configuration)(read: => T): Either[Report, T] =
+    ofRange(file, 0, file.size, conf)(read)
+
+  /** The result of `read`, or why the file gives no rows.
+   *
+   * A file is bad only if reading it fails twice, while it is unchanged and its bytes can be had.
+   */
+  def ofRange[T](file: Delivery, start: Long, length: Long, conf: Configuration)(read: => T): Either[Report, T] = {
+    def attempt(isFirst: Boolean): Either[Report, T] =
       try Right(read)
       catch {
         case failure: ReadFailure =>
-          requireFileAtFault(file, failure, conf)
-          Store.requireReachable(file, conf)
-          readAgain(file, conf)(read)
+          Store.requireVersion(file, conf)
+          val causes = ExceptionUtils.getThrowables(failure)
+          if (causes.exists(isArchived)) Left(Report(file.url, Report.Failed, "the file is archived; restore it, then retry it"))
+          else if (causes.exists(isInfrastructure)) throw failure.getCause
+          else if (!isFirst) Left(Report(file.url, Report.Failed, describe(failure.getCause)))
+          else {
+            Store.requireReachable(file, start, length, conf)
+            attempt(isFirst = false)
+          }
       }
-    } catch { case changed: FileChanged => Left(changed.report) }
 
-  private def readAgain[T](file: Delivery, conf: Configuration)(read: => T): Either[Report, T] =
-    try Right(read)
-    catch {
-      case failure: ReadFailure =>
-        requireFileAtFault(file, failure, conf)
-        Left(Report(file.url, Report.Failed, describe(failure.getCause)))
-    }
-
-  private def requireFileAtFault(file: Delivery, failure: ReadFailure, conf: Configuration): Unit = {
-    Store.requireVersion(file, conf)
-    if (ExceptionUtils.getThrowables(failure).exists(isInfrastructure)) throw failure.getCause
+    try attempt(isFirst = true)
+    catch { case changed: FileChanged => Left(changed.report) }
   }
+
+  private def isArchived(error: Throwable): Boolean =
+    isInfrastructure(error) && Seq("InvalidObjectState", "BlobArchived").exists(String.valueOf(error.getMessage).contains)
 
   private def isInfrastructure(error: Throwable): Boolean = error match {
     case _: InterruptedIOException | _: InterruptedException | _: TaskKilledException => true

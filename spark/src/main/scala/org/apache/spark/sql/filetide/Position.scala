@@ -70,7 +70,7 @@ private[filetide] final class Position(
       case Some(batch) => continuing(batch)
       case None =>
         stream.next(if (waits) DrainingWait else IdleWait, Some(current.head).filter(_ => isDraining)) match {
-          case Some(Offer(Some(batch), _)) if batch.name.id > wanted => ask()
+          case Some(Offer(Some(batch), _)) if batch.name.id > wanted => stream.batch(wanted).fold[Step](throw outdated())(continuing)
           case Some(Offer(Some(batch), _))                           => continuing(batch)
           case Some(Offer(None, true)) if waits && !isBehind(current) => ask()
           case Some(Offer(None, true)) if waits                      => Astray
@@ -160,7 +160,8 @@ private[filetide] final class Position(
   }
 
   private def isInService(entry: Entry): Boolean =
-    entry.origin.id == status.id && entry.batch.id <= status.lastBatch && find(entry.batch).isDefined
+    entry.origin.id == status.id && entry.batch.id <= status.lastBatch &&
+      stream.batch(entry.batch.id).getOrElse(throw outdated()).name == entry.batch
 
   private def find(name: BatchName): Option[Batch] = stream.batch(name.id).filter(_.name == name)
 
@@ -172,6 +173,11 @@ private[filetide] final class Position(
   private def anotherStream() = new FiletideException(
     s"the checkpoint does not belong to stream ${stream.name}: it was written for another one, or the stream was " +
       "deleted or the service rebuilt since",
+    StartOver
+  )
+
+  private def outdated() = new FiletideException(
+    s"stream ${stream.name} has gone far past the checkpoint, which is an old copy",
     StartOver
   )
 

@@ -18,7 +18,7 @@ private[filetide] final class Reading(val spark: SparkSession, val options: Sour
 
   val sparkFormat: FileFormat = options.format.sparkFormat()
   val hadoopConf: Configuration = spark.sessionState.newHadoopConfWithOptions(options.readerOptions)
-  val schemaFolder: Option[SchemaFolder] = options.schemaLocation.map(new SchemaFolder(_, hadoopConf))
+  val schemaFolder: Option[SchemaFolder] = options.schemaLocation.map(new SchemaFolder(_, spark.sessionState.newHadoopConfWithOptions(options.hadoopSettings)))
 
   lazy val sharedConf: Broadcast[SerializableConfiguration] =
     spark.sparkContext.broadcast(new SerializableConfiguration(hadoopConf))
@@ -41,7 +41,7 @@ private[filetide] final class Reading(val spark: SparkSession, val options: Sour
   /** Looks at several files at once from the driver, since the time for each is mostly the store's latency. */
   def inspectEach[T](files: Seq[Delivery])(look: Delivery => T): Seq[Either[Report, T]] = {
     def inspection(file: Delivery): Callable[Either[Report, T]] = () =>
-      Inspection(file, hadoopConf) {
+      Inspection.ofWhole(file, hadoopConf) {
         Store.requireVersion(file, hadoopConf)
         Inspection.reading(file)(look(file))
       }

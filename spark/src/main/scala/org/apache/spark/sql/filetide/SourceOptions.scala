@@ -110,8 +110,11 @@ private[filetide] final class SourceOptions(parameters: Map[String, String], con
   options.boolean("recursiveFileLookup")
   options.boolean("ignoreMissingFiles")
 
+  /** As in Spark's own file source, any option can be one of Hadoop's settings. */
+  val hadoopSettings: Map[String, String] = options.rest ++ storageSettings
+
   /** For Spark's readers and for Hadoop. */
-  val readerOptions: Map[String, String] = options.rest ++ storageSettings ++ Store.LocalSettings ++ Map(
+  val readerOptions: Map[String, String] = hadoopSettings ++ Store.settingsFor(path) ++ Map(
     "timeZone" -> zone.getId,
     "columnNameOfCorruptRecord" -> corruptColumn,
     // As in Auto Loader, whose inference takes the first line for a header.

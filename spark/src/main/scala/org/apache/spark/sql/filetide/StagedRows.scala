@@ -68,7 +68,7 @@ private[filetide] final class StagedRows(
   }
 
   private def inspect(piece: Piece): Finding = {
-    val result = Inspection(piece.file, conf.value.value)(iterator(piece, TaskContext.get()).count(Chunks.hasNewColumns) > 0)
+    val result = Inspection.ofRange(piece.file, piece.start, piece.length, conf.value.value)(iterator(piece, TaskContext.get()).count(Chunks.hasNewColumns) > 0)
     Finding(piece.file, result)
   }
 

@@ -17,14 +17,20 @@ private[filetide] final class FileChanged(val report: Report)
 /** The service's URLs as Hadoop's paths, and its versions against what Hadoop sees. */
 private[filetide] object Store {
 
-  /** Hadoop's usual local file system cannot open a name with a colon, and trusts stale `.crc` files. */
-  val LocalSettings: Map[String, String] =
-    Map("fs.file.impl" -> classOf[RawLocalFileSystem].getName, "fs.file.impl.disable.cache" -> "true")
-
   /** Stores and their notices round a file's time differently. */
   val TimeSlackMillis = 1000L
 
   private val Url = """(?s)([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(/.*)?""".r
+
+  /** Hadoop's usual local file system cannot open a name with a colon, and trusts stale `.crc` files.
+   *
+   * The clouds' file systems insist on the usual one, so a path that may lead to a cloud does without.
+   */
+  def settingsFor(path: String): Map[String, String] = {
+    val isLocal = lower(path).startsWith("file:") || (path.startsWith("/") && !path.startsWith("/Volumes/"))
+    if (!isLocal) Map.empty
+    else Map("fs.file.impl" -> classOf[RawLocalFileSystem].getName, "fs.file.impl.disable.cache" -> "true")
+  }
 
   /** What the option `filetide.storage.NAME` means to Hadoop. */
   def hadoopSettings(name: String, value: String): Seq[(String, String)] = name.stripPrefix("AWS_") match {
@@ -43,14 +49,14 @@ private[filetide] object Store {
     case Url(scheme, authority, key) =>
       val below = Option(key).getOrElse("/")
       lower(scheme) match {
-        case "file"                                 => new Path("file", null, below)
+        case "file"                                 => new Path("file", "", below)
         case "s3" if conf.get("fs.s3.impl") == null => new Path("s3a", authority, below)
         case "https" =>
           val (container, rest) = below.drop(1).span(_ != '/')
           new Path("abfss", s"$container@${authority.replace(".blob.", ".dfs.")}", if (rest.isEmpty) "/" else rest)
         case other => new Path(other, authority, below)
       }
-    case _ => new Path("file", null, url)
+    case _ => new Path("file", "", url)
   }
 
   /** Hadoop would read `a//b` and `a/../b` from another key. */
@@ -70,12 +76,14 @@ private[filetide] object Store {
   def requireUnchanged(file: Delivery, stamp: String, conf: Configuration): Unit =
     if (requireVersion(file, conf) != stamp) throw rewritten(file)
 
-  /** Reads the file's bytes and drops them. If this fails, the fault is not in the file's content. */
-  def requireReachable(file: Delivery, conf: Configuration): Unit = {
+  /** Reads a range of bytes and drops them. If this fails, the fault is not in the file's content. */
+  def requireReachable(file: Delivery, start: Long, length: Long, conf: Configuration): Unit = {
     val location = path(file.url, conf)
     val stream = location.getFileSystem(conf).open(location)
-    try IOUtils.consume(stream)
-    finally stream.close()
+    try {
+      stream.seek(start)
+      IOUtils.skipFully(stream, length)
+    } finally stream.close()
   }
 
   private def requireLocalVersion(file: Delivery, name: String): String = {
