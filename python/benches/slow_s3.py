@@ -25,7 +25,7 @@ class SlowS3(Loopback):
         super().__init__()
         self._keys: list[str] = []
         self._times: dict[str, datetime] = {}
-        self._write(earlier_files, LONG_AGO)
+        self._write(earlier_files, "old", LONG_AGO)
         self.bucket = SimpleNamespace(
             url=lambda key: f"s3://bench/{key}",
             settings={"region": REGION, "endpoint": self.url, "queue": "webhook"},
@@ -47,7 +47,7 @@ class SlowS3(Loopback):
                     "object": {"key": key, "size": len(CONTENT), "eTag": ETAG, "sequencer": "01"},
                 },
             }
-            for key in self._write(files, now)
+            for key in self._write(files, "json", now)
         ]
         return {"Records": records}
 
@@ -64,8 +64,8 @@ class SlowS3(Loopback):
         }
         return Reply(200, CONTENT if call.method == "GET" else b"", headers)
 
-    def _write(self, files: int, now: datetime) -> list[str]:
-        keys = [f"{PREFIX}{len(self._keys) + index:07}.json" for index in range(files)]
+    def _write(self, files: int, ending: str, now: datetime) -> list[str]:
+        keys = [f"{PREFIX}{len(self._keys) + index:07}.{ending}" for index in range(files)]
         self._times |= dict.fromkeys(keys, now)
         self._keys += keys
         return keys

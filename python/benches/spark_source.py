@@ -115,10 +115,10 @@ def next_batch(query, after: int):
 
 
 def pick_up(spark: SparkSession, work: Path, arguments) -> None:
-    """Neither source reads the earlier files, so Spark's own is spared remembering them."""
+    """A glob keeps both sources from reading the earlier files, so Spark's own is spared remembering them."""
     with SlowS3(arguments.earlier_files) as store:
         lake = Lake(work, store.bucket, {})
-        options = cluster.s3a_settings(store.url) | {"modifiedAfter": "2021-01-01T00:00:00"}
+        options = cluster.s3a_settings(store.url) | {"pathGlobFilter": "*.json"}
 
         def writer(name: str, source: str, extra: dict):
             frame = spark.readStream.load(lake.path.replace("s3:", "s3a:"), source, "id long", **options, **extra)

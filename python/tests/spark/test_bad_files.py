@@ -1,6 +1,8 @@
 """Files that are bad, gone or rewritten, and stores that fail."""
 
+import gzip
 import io
+import lzma
 import random
 
 import pyarrow as pa
@@ -9,6 +11,7 @@ import pytest
 from pyspark.errors import PySparkException
 
 from harness.loopback import Reply, error
+from support import cluster
 from support.lake import json_lines
 from support.proxy import Proxy
 
@@ -37,6 +40,38 @@ def test_a_file_that_is_bad_in_its_last_split_gives_no_rows(job, lake, small_spl
         job.spark.conf.unset("spark.sql.files.ignoreCorruptFiles")
     assert job.ids() == [1]
     assert "end-of-input" in job.errors()["bad.json"]
+
+
+def test_csv_with_too_many_or_too_few_values_is_parked(job, lake):
+    lake.land({"good": b"1,a\n", "long": b"2,a\n3,a,b\n", "short": b"4,a\n5\n"})
+    job.schema = "id int, note string"
+    job.options["cloudFiles.format"] = "csv"
+    job.run()
+    assert (job.ids(), job.errors().keys()) == ([1], {"long", "short"})
+
+
+def test_a_file_gives_no_rows_to_any_scan_if_one_finds_it_bad(job, lake):
+    lake.land({"good.json": json_lines({"a": 1, "b": 2}), "bad.json": json_lines({"a": 3, "b": "x"})})
+    job.schema = "a int, b int"
+
+    def run():
+        frame = job.frame()
+        job.run(frame.selectExpr("a as id").union(frame.selectExpr("b as id")))
+
+    with pytest.raises(PySparkException, match="restart the query, which goes on without the file"):
+        run()
+    run()
+    assert (job.ids(), job.errors().keys()) == ([1, 2], {"bad.json"})
+
+
+def test_compressed_bytes_are_never_taken_for_text(job, lake):
+    lake.land({"a.xz": lzma.compress(b"a"), "b.gzip": gzip.compress(b"b"), "cut.gz": gzip.compress(b"c\n" * 9999)[:-9]})
+    job.options["cloudFiles.format"] = "text"
+    job.run()
+    if cluster.VERSION >= (4, 1):
+        assert (job.rows(), job.errors().keys()) == ([{"value": "b"}], {"a.xz", "cut.gz"})
+    else:
+        assert (job.rows(), job.errors().keys()) == ([], {"a.xz", "b.gzip", "cut.gz"})
 
 
 def test_damaged_parquet_is_parked(job, lake):
@@ -183,7 +218,8 @@ def test_staged_rows_that_are_lost_are_read_again_and_none_outlive_the_query(job
 
     def lose_then_keep(frame, batch_id):
         (rows,) = staged()
-        context.sc().env().blockManager().master().removeRdd(rows.id(), True)
+        level = rows.getStorageLevel()
+        rows.unpersist(True).persist(level)
         job.keep(frame, batch_id)
 
     job.drain(job.frame().writeStream.foreachBatch(lose_then_keep))

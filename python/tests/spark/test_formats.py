@@ -3,10 +3,12 @@
 import gzip
 import io
 import os
+import random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import orc
 from pyspark.sql import functions
 
 from support.lake import json_lines
@@ -82,8 +84,16 @@ def test_split_and_partitioned_files_give_the_rows_of_sparks_own_source(
     ("format", "files", "options"),
     [
         ("json", {"a.json": b'[{"id": 1,\n"note": "a"},\n{"id": 2}]'}, {"multiLine": True}),
-        ("json", {"a.json.gz": gzip.compress(b"{id: 1}\n\n{id: 2}"), "empty.json": b""}, {"allowUnquotedFieldNames": True}),
-        ("csv", {"a.csv": 'id,note\n1,"é\nb"\n2,NA\n'.encode("latin-1")}, {"multiLine": True, "header": True, "encoding": "ISO-8859-1", "nullValue": "NA"}),
+        (
+            "json",
+            {"a.json.gz": gzip.compress(b"{id: 1}\n\n{id: 2}"), "empty.json": b""},
+            {"allowUnquotedFieldNames": True},
+        ),
+        (
+            "csv",
+            {"a.csv": 'id,note\n1,"é\nb"\n2,NA\n'.encode("latin-1")},
+            {"multiLine": True, "header": True, "encoding": "ISO-8859-1", "nullValue": "NA"},
+        ),
         ("csv", {"a.csv": b"key,text\n#no\n1,a\n2,b\n"}, {"header": True, "comment": "#"}),
         ("json", {"a.json": b'{"id": 1}\n{\n{"id": 2}'}, {"mode": "DROPMALFORMED"}),
     ],
@@ -116,17 +126,47 @@ def test_binary_files_are_as_in_spark_and_an_empty_one_counts(job, lake):
     assert sorted(bytes(row["content"]) for row in kept(job)) == [b"", b"\x00\xff", b"x"]
 
 
+@pytest.mark.parametrize("format", ["orc", "binaryFile"])
+def test_a_batch_too_large_to_stage_gives_the_same_rows(job, lake, format):
+    content = io.BytesIO()
+    orc.write_table(pa.table({"content": [random.randbytes(1 << 20) for _ in range(34)]}), content)
+    lake.land({"day=1/a": content.getvalue()})
+    job.schema = "content binary, day int"
+    job.options["cloudFiles.format"] = format
+    if format == "binaryFile":
+        job.schema = "path string, modificationTime timestamp, length long, " + job.schema
+    columns = [functions.md5("content"), "day"]
+    expected = from_sparks_own(job, format, {}, columns)
+    job.run(job.frame().select(*columns))
+    assert kept(job) == expected != []
+
+
+def test_a_stream_can_be_joined_and_aggregated(job, lake):
+    job.schema = "id int"
+    names = job.spark.sql("select 1 as id, 'pier' as name")
+    for folder in ("a/", "b/"):
+        lake.land_ids(1, 2, folder=folder)
+        counts = job.frame().join(names, "id").groupBy("name").count()
+        job.drain(counts.writeStream.outputMode("complete").foreachBatch(job.keep))
+    assert job.batches == {0: [{"name": "pier", "count": 1}], 1: [{"name": "pier", "count": 2}]}
+
+
 def test_both_executors_read_and_content_can_stay_unread(job, lake):
     lake.land_ids(1, 2)
     lake.stream().next()
     lake.bucket.delete("in/2.json")
     job.options |= {"cloudFiles.format": "binaryFile", "filetide.readContent": False}
+    job.schema = "length long, content binary"
     seen = []
 
     def with_executor(rows):
         return [(row.length, row.content, os.getcwd()) for row in rows]
 
-    job.drain(job.frame().writeStream.foreachBatch(lambda frame, _: seen.extend(frame.rdd.mapPartitions(with_executor).collect())))
+    job.drain(
+        job.frame().writeStream.foreachBatch(
+            lambda frame, _: seen.extend(frame.rdd.mapPartitions(with_executor).collect())
+        )
+    )
     assert [(length, content) for length, content, _ in seen] == [(10, None), (10, None)]
     assert len({directory for _, _, directory in seen}) == 2
 

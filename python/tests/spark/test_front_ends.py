@@ -20,7 +20,14 @@ from support.lake import json_lines
 def test_a_scala_application_with_only_the_jar_is_killed_and_its_query_goes_on(job, lake, tmp_path):
     lake.land_ids(*range(5))
     application = tmp_path / "application.jar"
-    compiler = ["java", "-XX:TieredStopAtLevel=1", "-cp", f"{cluster.HOME}/jars/*", "scala.tools.nsc.Main", "-usejavacp"]
+    compiler = [
+        "java",
+        "-XX:TieredStopAtLevel=1",
+        "-cp",
+        f"{cluster.HOME}/jars/*",
+        "scala.tools.nsc.Main",
+        "-usejavacp",
+    ]
     subprocess.run([*compiler, "-d", application, Path(__file__).with_name("DyingDriver.scala")], check=True)
     command = [
         *(cluster.HOME / "bin/spark-submit", "--master", "local[1]", "--class", "DyingDriver"),

@@ -248,6 +248,10 @@ def test_a_checkpoint_and_a_schema_folder_of_the_python_source_continue(spark, e
         lake.start()
         lake.land({"4.json": json_lines({"id": 4, "place": {"name": "buoy"}})})
         job = Job(spark, lake, tmp_path)
+        on_the_old_default = job.spark.readStream.options(**job.options | {"cloudFiles.format": "csv"})
+        with pytest.raises(PySparkException, match="set header to true or false"):
+            job.run(on_the_old_default.load(lake.path, "filetide", "id int"))
+
         job.options["cloudFiles.inferColumnTypes"] = True
         job.run()
         assert job.batches == {

@@ -81,6 +81,24 @@ def test_other_formats_evolve_too(job, format):
     assert job.rows() == [{"id": 1, "new": None, "_rescued_data": None}, {"id": 2, "new": "x", "_rescued_data": None}]
 
 
+def test_of_names_that_differ_in_case_one_is_a_column_and_the_other_is_rescued(job, lake):
+    lake.land({"a.json": json_lines({"id": 1, "Note": "a"}, {"id": 2, "note": "b"})})
+    job.run()
+    assert [row["Note"] for row in job.rows()] == ["a", None]
+    assert job.rescued() == [None, {"note": "b"}]
+
+
+def test_csv_without_a_header_grows_by_position(job, lake):
+    job.options |= {"cloudFiles.format": "csv", "header": False}
+    lake.land({"a.csv": b"1\n"})
+    job.frame()
+    lake.land({"b.csv": b"2,x\n"})
+    with pytest.raises(PySparkException, match="new fields in: _c1"):
+        job.run()
+    job.run()
+    assert sorted(tuple(row.values()) for row in job.rows()) == [("1", None, None), ("2", "x", None)]
+
+
 def test_fail_on_new_columns_holds_until_the_schema_has_them(job, lake):
     lake.land({"a.json": json_lines({"id": 1, "new": "x"})})
     job.schema = "id int"

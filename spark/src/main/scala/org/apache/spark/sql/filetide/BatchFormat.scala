@@ -12,9 +12,18 @@ import org.apache.spark.sql.sources.Filter
 import org.apache.spark.sql.types.{StructField, StructType}
 
 private[filetide] trait ReadOnlyFormat extends FileFormat {
-  override def inferSchema(spark: SparkSession, options: Map[String, String], files: Seq[FileStatus]): Option[StructType] = None
+  override def inferSchema(
+      spark: SparkSession,
+      options: Map[String, String],
+      files: Seq[FileStatus]
+  ): Option[StructType] = None
 
-  override def prepareWrite(spark: SparkSession, job: Job, options: Map[String, String], schema: StructType): OutputWriterFactory =
+  override def prepareWrite(
+      spark: SparkSession,
+      job: Job,
+      options: Map[String, String],
+      schema: StructType
+  ): OutputWriterFactory =
     throw new FiletideException("filetide cannot be written to", "use it with readStream")
 
   /** The same for every format, since Spark asks the provider before it knows the options. */
@@ -27,7 +36,8 @@ private[filetide] trait BatchFormat extends ReadOnlyFormat {
 
   private def reading = batch.reading
 
-  override def isSplitable(spark: SparkSession, options: Map[String, String], path: Path): Boolean = reading.canSplit(path)
+  override def isSplitable(spark: SparkSession, options: Map[String, String], path: Path): Boolean =
+    reading.canSplit(path)
 
   override def supportBatch(spark: SparkSession, schema: StructType): Boolean =
     batch.isDirect && reading.sparkFormat.supportBatch(spark, schema)
@@ -45,10 +55,10 @@ private[filetide] trait BatchFormat extends ReadOnlyFormat {
       conf: Configuration
   ): PartitionedFile => Iterator[InternalRow] = {
     batch.expectScan(Request(data, required, filters))
-    BatchFormat.through(
-      if (!batch.isDirect) None
-      else Some(reading.sparkFormat.buildReaderWithPartitionValues(spark, data, partitions, required, filters, options, conf))
-    )
+    val inFiles = batch.readers.dataSchema(data)
+    def sparkReader =
+      reading.sparkFormat.buildReaderWithPartitionValues(spark, inFiles, partitions, required, filters, options, conf)
+    BatchFormat.through(if (batch.isDirect) Some(sparkReader) else None)
   }
 
   override def toString: String = s"filetide ${reading.options.format.name}"
@@ -63,6 +73,8 @@ private[filetide] object BatchFormat {
   private final class ForParquet(@transient protected val batch: MicroBatch) extends ParquetFileFormat with BatchFormat
   private final class ForAny(protected val batch: MicroBatch) extends BatchFormat
 
-  private def through(direct: Option[PartitionedFile => Iterator[InternalRow]]): PartitionedFile => Iterator[InternalRow] =
+  private def through(
+      direct: Option[PartitionedFile => Iterator[InternalRow]]
+  ): PartitionedFile => Iterator[InternalRow] =
     range => range.otherConstantMetadataColumnValues(Passage.Key).asInstanceOf[Passage].rows(range, direct.get(range))
 }

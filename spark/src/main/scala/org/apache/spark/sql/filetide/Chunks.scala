@@ -8,9 +8,9 @@ import org.apache.spark.unsafe.Platform
 import org.apache.spark.unsafe.Platform.BYTE_ARRAY_OFFSET
 
 /** Rows packed into byte arrays, which Spark can keep, spill and send under any serializer.
- *
- * A chunk is a word that says whether new columns were seen, and then for each row a word with its length and its bytes.
- */
+  *
+  * A chunk is a word that says whether new columns were seen, and then for each row a word with its length and its bytes.
+  */
 private[filetide] object Chunks {
   private val Word = 8
   private val FirstBytes = 4 << 10

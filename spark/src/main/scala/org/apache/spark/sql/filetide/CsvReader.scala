@@ -9,12 +9,12 @@ import org.apache.spark.sql.filetide.GivenOptions.lower
 import org.apache.spark.sql.types.FractionalType
 
 /** Reads CSV with Spark's own reader where that loses nothing, and otherwise with its tokenizer and conversions.
- *
- * @param plain
- *   Spark's reader, which goes by position; None if unknown columns and misfits must be seen
- * @param enforcesSchema
- *   whether the user set Spark's option of that name, and so wants its treatment of headers
- */
+  *
+  * @param plain
+  *   Spark's reader, which goes by position; None if unknown columns and misfits must be seen
+  * @param enforcesSchema
+  *   whether the user set Spark's option of that name, and so wants its treatment of headers
+  */
 private[filetide] final class CsvReader(
     fitting: Fitting,
     text: CsvText,

@@ -77,7 +77,9 @@ private[filetide] final class CsvText(
     val tokenizer = new CsvParser(options.asParserSettings)
     val charset = Charset.forName(options.charset)
     if (options.multiLine) {
-      val text = new BufferedReader(new InputStreamReader(CodecStreams.createInputStream(conf.value.value, range.toPath), charset))
+      val text = new BufferedReader(
+        new InputStreamReader(CodecStreams.createInputStream(conf.value.value, range.toPath), charset)
+      )
       text.mark(1)
       if (text.read() != ByteOrderMark) text.reset()
       for (_ <- 1 to skipRows) text.readLine()

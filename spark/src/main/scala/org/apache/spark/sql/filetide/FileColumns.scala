@@ -48,13 +48,15 @@ private[filetide] object FileColumns {
 
   /** The `name=value` folders between the stream's folder and the file. An empty value is null. */
   def folders(file: Delivery, streamFolder: String): Seq[(String, Option[String])] = {
-    // Counted, since the two URLs may spell their scheme and host differently.
-    val depth = streamFolder.stripSuffix("/").split("/", -1).length
-    for (segment <- file.url.split("/", -1).toSeq.drop(depth).dropRight(1) if segment.indexOf('=') > 0) yield {
+    val depth = segments(streamFolder.stripSuffix("/")).length
+    for (segment <- segments(file.url).drop(depth).dropRight(1) if segment.indexOf('=') > 0) yield {
       val (name, value) = segment.span(_ != '=')
       unescapePathName(name) -> Some(unescapePathName(value.drop(1))).filterNot(Set("", DEFAULT_PARTITION_NAME))
     }
   }
+
+  /** The names below the bucket. One of Azure's spellings has the container among them. */
+  private def segments(url: String): Seq[String] = url.split("/", -1).toSeq.drop(if (url.startsWith("https:")) 4 else 3)
 
   private def plain(field: StructField) = StructField(field.name, field.dataType)
 

@@ -10,9 +10,9 @@ import org.apache.spark.sql.types.StructType
 import org.apache.spark.sql.{Row, SQLContext}
 
 /** `readStream.format("filetide")` and `CREATE TABLE ... USING filetide`.
- *
- * It is also a file format, because Spark offers `_metadata` only on the streams of those.
- */
+  *
+  * It is also a file format, because Spark offers `_metadata` only on the streams of those.
+  */
 final class FiletideProvider
     extends StreamSourceProvider
     with RelationProvider
@@ -48,7 +48,11 @@ final class FiletideProvider
   override def createRelation(context: SQLContext, parameters: Map[String, String]): BaseRelation =
     new StreamOnlyTable(context, resolve(context, None, parameters))
 
-  override def createRelation(context: SQLContext, parameters: Map[String, String], schema: StructType): BaseRelation = {
+  override def createRelation(
+      context: SQLContext,
+      parameters: Map[String, String],
+      schema: StructType
+  ): BaseRelation = {
     if (resolve(context, Some(schema), parameters).length > schema.length) {
       GivenOptions.refuse("the options ask for columns, such as _rescued_data, that the table lacks: list them in it")
     }
@@ -59,9 +63,9 @@ final class FiletideProvider
 private object FiletideProvider {
 
   /** The schema that each DataFrame was planned with, by the identity of its options.
-   *
-   * The saved schema can grow before a query starts, and rows of that one would lose their new fields in the old plan.
-   */
+    *
+    * The saved schema can grow before a query starts, and rows of that one would lose their new fields in the old plan.
+    */
   private var planned = List.empty[(WeakReference[AnyRef], StructType)]
 
   private def remember(parameters: AnyRef, schema: StructType): Unit = synchronized {

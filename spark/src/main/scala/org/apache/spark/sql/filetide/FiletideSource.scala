@@ -31,10 +31,12 @@ private[filetide] final class FiletideSource(
 
   private val sessionConf = spark.sessionState.newHadoopConf()
   private val checkpoint = new SmallFiles(metadataPath.getParent.getParent, sessionConf)
-  private val journal = new Journal(new SmallFiles(metadataPath, sessionConf), Duration.ofDays(options.historyDays.toLong))
+  private val journal =
+    new Journal(new SmallFiles(metadataPath, sessionConf), Duration.ofDays(options.historyDays.toLong))
   private val stream = new ServiceStream(options.transport, options.stream.getOrElse(nameFromQuery))
   private val reading = new Reading(spark, options)
-  private val position = new Position(stream, options, journal, batch => reading.schemaFolder.toSeq.flatMap(_.reports(batch)))
+  private val position =
+    new Position(stream, options, journal, batch => reading.schemaFolder.toSeq.flatMap(_.reports(batch)))
   reading.schemaFolder.foreach(_.requireOutside(position.folder))
 
   private var current: Option[(SourceOffset, MicroBatch)] = None
@@ -57,7 +59,9 @@ private[filetide] final class FiletideSource(
     release()
     if (!Json.parse(end.json).has("entry")) requireChosenHeader()
     val last = SourceOffset.parse(end)
-    val batch = new MicroBatch(reading, schema, position.folder, position.entries(start.map(SourceOffset.parse), last), journal)
+    val entries = position.entries(start.map(SourceOffset.parse), last)
+    val folder = entries.lastOption.fold(position.folder)(_.origin.folder)
+    val batch = new MicroBatch(reading, schema, folder, entries, journal)
     current = Some((last, batch))
     toDataFrame(spark, LogicalRelation(batch.relation, isStreaming = true))
   }
@@ -68,9 +72,9 @@ private[filetide] final class FiletideSource(
   /** Spark says nothing when a run's last batch is done, so its own log is asked. */
   override def stop(): Unit =
     try {
+      release()
       options.transport.stopRetrying()
       for ((end, _) <- current if isInCommitLog(end)) position.commitThrough(end.entry)
-      release()
     } catch {
       case NonFatal(error) => log.warn(s"the last batch of stream ${stream.name} is left for the next run: $error")
     }

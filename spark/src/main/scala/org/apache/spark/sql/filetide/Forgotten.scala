@@ -1,9 +1,9 @@
 package org.apache.spark.sql.filetide
 
 /** The deliveries that are in the sink, and that a restored service will offer again.
- *
- * The service finds those files anew, so their `discovered_at` differs, and only URL and version can be compared.
- */
+  *
+  * The service finds those files anew, so their `discovered_at` differs, and only URL and version can be compared.
+  */
 private[filetide] final class Forgotten(deliveries: Seq[Delivery]) {
   private type Content = (String, String)
 
@@ -28,7 +28,7 @@ private[filetide] final class Forgotten(deliveries: Seq[Delivery]) {
     val visited = passed + content(replaced)
     successors.get(content(replaced)).filterNot(successor => visited(content(successor))) match {
       case Some(successor) => inSink(successor, visited)
-      case None            => byContent(content(replaced)).headOption.fold(replaced)(_.identity)
+      case None => byContent(content(replaced)).headOption.fold(replaced)(_.identity)
     }
   }
 

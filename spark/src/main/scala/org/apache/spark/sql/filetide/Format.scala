@@ -13,11 +13,17 @@ private[filetide] sealed abstract class Format(val name: String, className: Stri
 
   def hasFixedSchema: Boolean = fixedSchema.isDefined
 
+  /** Text that Spark parses into columns. */
+  def isParsedText: Boolean = Seq(Format.JsonText, Format.Csv, Format.Xml).contains(this)
+
+  def isText: Boolean = isParsedText || this == Format.Text
+
   /** Found by name, since Avro and XML are not in every Spark. */
   def sparkFormat(): SparkFormat =
     try Utils.classForName[SparkFormat](s"org.apache.spark.sql.$className").getConstructor().newInstance()
     catch {
-      case error: ClassNotFoundException => throw new FiletideException(s"this Spark cannot read $name", ifAbsent, error)
+      case error: ClassNotFoundException =>
+        throw new FiletideException(s"this Spark cannot read $name", ifAbsent, error)
     }
 }
 

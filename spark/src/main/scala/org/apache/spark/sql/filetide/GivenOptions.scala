@@ -20,7 +20,9 @@ private[filetide] final class GivenOptions(options: Map[String, String]) {
       (key, text) <- options if key.equalsIgnoreCase(name)
     } yield {
       try convert(text)
-      catch { case error: IllegalArgumentException => refuse(s"the option $name cannot be '$text': ${error.getMessage}") }
+      catch {
+        case error: IllegalArgumentException => refuse(s"the option $name cannot be '$text': ${error.getMessage}")
+      }
     }
     if (values.distinct.size > 1) refuse(s"the options ${names.mkString(" and ")} contradict each other")
     values.headOption

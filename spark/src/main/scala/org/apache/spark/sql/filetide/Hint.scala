@@ -12,16 +12,16 @@ private[filetide] final case class Hint(path: List[String], hinted: DataType) {
   def applyTo(schema: StructType): StructType = applyAt(path, schema).asInstanceOf[StructType]
 
   private def applyAt(rest: List[String], found: DataType): DataType = (rest, found) match {
-    case (Nil, _)                               => hinted
+    case (Nil, _) => hinted
     case ("element" :: below, array: ArrayType) => ArrayType(applyAt(below, array.elementType))
-    case ("key" :: below, map: MapType)         => MapType(applyAt(below, map.keyType), map.valueType)
-    case ("value" :: below, map: MapType)       => MapType(map.keyType, applyAt(below, map.valueType))
+    case ("key" :: below, map: MapType) => MapType(applyAt(below, map.keyType), map.valueType)
+    case ("value" :: below, map: MapType) => MapType(map.keyType, applyAt(below, map.valueType))
     case (name :: below, struct: StructType) if Schemas.find(struct, name).isDefined =>
       StructType(struct.map { field =>
         if (field.name.equalsIgnoreCase(name)) field.copy(dataType = applyAt(below, field.dataType)) else field
       })
     case (name :: below, struct: StructType) => struct.add(name, applyAt(below, NullType))
-    case (name :: below, _)                  => new StructType().add(name, applyAt(below, NullType))
+    case (name :: below, _) => new StructType().add(name, applyAt(below, NullType))
   }
 }
 

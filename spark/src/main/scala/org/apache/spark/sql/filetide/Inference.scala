@@ -15,11 +15,15 @@ private[filetide] final class Inference(reading: Reading) {
 
   /** The schema to start with. */
   def first(folder: String, sample: Seq[Delivery]): StructType = {
-    val files = sample.filter(file => file.size > 0 && Store.canName(file))
+    val files = sample.filter(file => file.size > 0 && reading.obstacle(file).isEmpty)
     val (found, problems) = inFiles(files)
     if (found.isEmpty && options.hints.isEmpty) {
-      val cause = problems.headOption.fold(s"no file under $folder has any rows yet")(bad => s"${bad.url}: ${bad.error}")
-      throw new FiletideException(s"cannot infer a schema: $cause", "give a .schema(), or start once a readable file is there")
+      val cause =
+        problems.headOption.fold(s"no file under $folder has any rows yet")(bad => s"${bad.url}: ${bad.error}")
+      throw new FiletideException(
+        s"cannot infer a schema: $cause",
+        "give a .schema(), or start once a readable file is there"
+      )
     }
     grow(new StructType, Schemas.extend(found, inFolders(folder, files)))
   }
@@ -29,10 +33,11 @@ private[filetide] final class Inference(reading: Reading) {
 
   /** `known` plus what `found` adds, with the types that the options ask for. */
   def grow(known: StructType, found: StructType): StructType = {
-    val isText = Seq(Format.JsonText, Format.Csv, Format.Xml).contains(options.format)
     val typed = Schemas.settled(found).map { field =>
-      val keepsShape = Schemas.find(known, field.name).isDefined || options.hints.exists(_.path.head.equalsIgnoreCase(field.name))
-      if (isText && !options.inferTypes && !keepsShape) field.copy(dataType = StringType) else field
+      val keepsShape =
+        Schemas.find(known, field.name).isDefined || options.hints.exists(_.path.head.equalsIgnoreCase(field.name))
+      if (options.format.isParsedText && !options.inferTypes && !keepsShape) field.copy(dataType = StringType)
+      else field
     }
     val hinted = options.hints.foldLeft(StructType(typed))((schema, hint) => hint.applyTo(schema))
     Schemas.extend(known, Schemas.without(hinted, SourceSchema.addedColumns(options).fieldNames.toSeq))
@@ -41,12 +46,14 @@ private[filetide] final class Inference(reading: Reading) {
   /** The schema of each file of a format that Spark reads by the file's own. */
   def schemasOf(files: Seq[Delivery]): Seq[Either[Report, StructType]] = {
     val converter = new ParquetToSparkSchemaConverter(spark.sessionState.conf)
-    val readerOptions = reading.readerOptions("inferSchema" -> options.inferTypes.toString, "mode" -> SourceOptions.DropMalformed)
+    val readerOptions =
+      reading.readerOptions("inferSchema" -> options.inferTypes.toString, "mode" -> SourceOptions.DropMalformed)
     reading.inspectEach(files) { file =>
       val status = Store.status(file, reading.hadoopConf)
       val schema = if (options.format == Format.Parquet) {
         // Spark's own `inferSchema` would start a job for each file.
-        val skipping = HadoopReadOptions.builder(reading.hadoopConf).withMetadataFilter(ParquetMetadataConverter.SKIP_ROW_GROUPS)
+        val skipping =
+          HadoopReadOptions.builder(reading.hadoopConf).withMetadataFilter(ParquetMetadataConverter.SKIP_ROW_GROUPS)
         val reader = ParquetFileReader.open(HadoopInputFile.fromStatus(status, reading.hadoopConf), skipping.build())
         try ParquetFileFormat.readSchemaFromFooter(new Footer(status.getPath, reader.getFooter), converter)
         finally reader.close()
@@ -60,9 +67,9 @@ private[filetide] final class Inference(reading: Reading) {
   private def inFiles(files: Seq[Delivery]): (StructType, Seq[Report]) = {
     val results = options.format match {
       case _ if files.isEmpty => Nil
-      case Format.JsonText    => Seq(Right(inJson(files)))
-      case Format.Csv         => inCsv(files)
-      case _                  => schemasOf(files)
+      case Format.JsonText => Seq(Right(inJson(files)))
+      case Format.Csv => inCsv(files)
+      case _ => schemasOf(files)
     }
     (results.flatMap(_.toOption).foldLeft(new StructType)(Schemas.widen), results.flatMap(_.left.toOption))
   }
@@ -72,11 +79,13 @@ private[filetide] final class Inference(reading: Reading) {
     val conf = reading.sharedConf
     val records = spread(files).flatMap { file =>
       // The first pass finds out whether the file can be read, without holding its records.
-      val isReadable = Inspection.ofWhole(file, conf.value.value)(Inspection.reading(file)(text.values(file).size)).isRight
+      val isReadable =
+        Inspection.ofWhole(file, conf.value.value)(Inspection.reading(file)(text.values(file).size)).isRight
       if (isReadable) text.values(file) else Iterator.empty
     }
     val changes = Seq("primitivesAsString" -> (!options.inferTypes).toString, "mode" -> SourceOptions.DropMalformed)
-    val settings = reading.readerOptions(changes: _*).filter { case (key, _) => !Inference.OfBytes(GivenOptions.lower(key)) }
+    val settings =
+      reading.readerOptions(changes: _*).filter { case (key, _) => !Inference.OfBytes(GivenOptions.lower(key)) }
     spark.read.options(settings).json(spark.createDataset(records)(Encoders.STRING)).schema
   }
 
@@ -84,7 +93,10 @@ private[filetide] final class Inference(reading: Reading) {
     val text = reading.csvText
     val conf = reading.sharedConf
     val inferTypes = options.inferTypes
-    spread(files).map(file => Inspection.ofWhole(file, conf.value.value)(Inspection.reading(file)(text.columns(file, inferTypes)))).collect().toSeq
+    spread(files)
+      .map(file => Inspection.ofWhole(file, conf.value.value)(Inspection.reading(file)(text.columns(file, inferTypes))))
+      .collect()
+      .toSeq
   }
 
   private def inFolders(folder: String, files: Seq[Delivery]): StructType = {
@@ -98,7 +110,8 @@ private[filetide] final class Inference(reading: Reading) {
     }
   }
 
-  private def spread(files: Seq[Delivery]) = spark.sparkContext.parallelize(files, math.min(files.size, reading.parallelism))
+  private def spread(files: Seq[Delivery]) =
+    spark.sparkContext.parallelize(files, math.min(files.size, reading.parallelism))
 }
 
 private[filetide] object Inference {

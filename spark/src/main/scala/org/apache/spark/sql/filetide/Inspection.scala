@@ -41,9 +41,9 @@ private[filetide] object Inspection {
     ofRange(file, 0, file.size, conf)(read)
 
   /** The result of `read`, or why the file gives no rows.
-   *
-   * A file is bad only if reading it fails twice, while it is unchanged and its bytes can be had.
-   */
+    *
+    * A file is bad only if reading it fails twice, while it is unchanged and its bytes can be had.
+    */
   def ofRange[T](file: Delivery, start: Long, length: Long, conf: Configuration)(read: => T): Either[Report, T] = {
     def attempt(isFirst: Boolean): Either[Report, T] =
       try Right(read)
@@ -51,7 +51,8 @@ private[filetide] object Inspection {
         case failure: ReadFailure =>
           Store.requireVersion(file, conf)
           val causes = ExceptionUtils.getThrowables(failure)
-          if (causes.exists(isArchived)) Left(Report(file.url, Report.Failed, "the file is archived; restore it, then retry it"))
+          if (causes.exists(isArchived))
+            Left(Report(file.url, Report.Failed, "the file is archived; restore it, then retry it"))
           else if (causes.exists(isInfrastructure)) throw failure.getCause
           else if (!isFirst) Left(Report(file.url, Report.Failed, describe(failure.getCause)))
           else {
@@ -65,11 +66,11 @@ private[filetide] object Inspection {
   }
 
   private def isArchived(error: Throwable): Boolean =
-    isInfrastructure(error) && Seq("InvalidObjectState", "BlobArchived").exists(String.valueOf(error.getMessage).contains)
+    isInfrastructure(error) && Seq("InvalidObjectState", "BlobArchived").exists(error.toString.contains)
 
   private def isInfrastructure(error: Throwable): Boolean = error match {
     case _: InterruptedIOException | _: InterruptedException | _: TaskKilledException => true
-    case _: VirtualMachineError | _: LinkageError                                     => true
+    case _: VirtualMachineError | _: LinkageError => true
     case _ => InfrastructurePackages.exists(error.getClass.getName.startsWith)
   }
 
@@ -78,7 +79,7 @@ private[filetide] object Inspection {
     val chain = ExceptionUtils.getThrowables(error)
     val messages = Seq(chain.last, chain.head).distinct.map {
       case misfit: Misfit => misfit.getMessage
-      case other          => ExceptionUtils.getMessage(other)
+      case other => ExceptionUtils.getMessage(other)
     }
     messages.map(_.take(LongestError / messages.size)).mkString("; ")
   }

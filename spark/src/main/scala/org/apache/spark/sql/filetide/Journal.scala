@@ -7,17 +7,17 @@ import scala.collection.mutable
 import com.fasterxml.jackson.databind.JsonNode
 
 /** The stream that a checkpoint reads.
- *
- * `isRebuildable` says that the journal alone knows which of its files are done: none was imported or passed over as
- * existing. Only then can a new stream take its place.
- */
+  *
+  * `isRebuildable` says that the journal alone knows which of its files are done: none was imported or passed over as
+  * existing. Only then can a new stream take its place.
+  */
 private[filetide] final case class Origin(name: String, id: String, folder: String, isRebuildable: Boolean)
 
 /** One batch of the service as this query reads it.
- *
- * Entries are numbered without gaps, and go on counting when a restore makes the service use batch ids again. `files`
- * leaves out what the query had before such a restore. The journal has no entry before `oldest`.
- */
+  *
+  * Entries are numbered without gaps, and go on counting when a restore makes the service use batch ids again. `files`
+  * leaves out what the query had before such a restore. The journal has no entry before `oldest`.
+  */
 private[filetide] final case class Entry(
     number: Long,
     origin: Origin,
@@ -28,9 +28,9 @@ private[filetide] final case class Entry(
 )
 
 /** What the source keeps in its folder of the checkpoint. Only the driver writes here.
- *
- * An entry is on disk before Spark learns of its offset, and a report before any row of its batch reaches the sink.
- */
+  *
+  * An entry is on disk before Spark learns of its offset, and a report before any row of its batch reaches the sink.
+  */
 private[filetide] final class Journal(files: SmallFiles, kept: Duration) {
   import Journal._
 
@@ -46,7 +46,13 @@ private[filetide] final class Journal(files: SmallFiles, kept: Duration) {
   def releaseBefore(number: Long): Unit = needed = number
 
   /** Replaces any entry of that number, which a driver wrote and then died before Spark knew of it. */
-  def append(number: Long, origin: Origin, batch: BatchName, deliveries: Seq[Delivery], reports: Seq[Report] = Nil): Entry = {
+  def append(
+      number: Long,
+      origin: Origin,
+      batch: BatchName,
+      deliveries: Seq[Delivery],
+      reports: Seq[Report] = Nil
+  ): Entry = {
     val oldest = entry(number - 1).fold(number)(previous => forgetExpired(previous.oldest))
     val added = Entry(number, origin, batch, deliveries, Instant.now(), oldest)
     remove(number)

@@ -21,9 +21,9 @@ private[filetide] object Json {
   def optional(parent: JsonNode, name: String): Option[JsonNode] = Option(parent.get(name)).filterNot(_.isNull)
 
   private def node(value: Any): JsonNode = value match {
-    case Some(present)   => node(present)
+    case Some(present) => node(present)
     case ready: JsonNode => ready
-    case items: Seq[_]   => items.foldLeft(mapper.createArrayNode())((array, item) => array.add(node(item)))
-    case scalar          => mapper.valueToTree[JsonNode](scalar)
+    case items: Seq[_] => items.foldLeft(mapper.createArrayNode())((array, item) => array.add(node(item)))
+    case scalar => mapper.valueToTree[JsonNode](scalar)
   }
 }

@@ -26,7 +26,7 @@ private[filetide] final class JsonText(val options: JSONOptions, conf: Broadcast
 
   def parser(record: Text): JsonParser = options.encoding match {
     case Some(encoding) => CreateJacksonParser.text(encoding, factory, record)
-    case None           => CreateJacksonParser.text(factory, record)
+    case None => CreateJacksonParser.text(factory, record)
   }
 
   def decode(record: Text): String =

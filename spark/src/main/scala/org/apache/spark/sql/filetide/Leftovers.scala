@@ -11,14 +11,14 @@ import org.apache.spark.sql.types.{StringType, StructType}
 import org.apache.spark.unsafe.types.UTF8String
 
 /** What becomes of the data that does not fit a schema.
- *
- * @param columns
- *   those that are parsed from the file
- * @param taken
- *   the names, in lowercase, of all the source's columns; a field that has one is never a new column
- * @param corruptColumn
- *   set if the schema has Spark's column for malformed records
- */
+  *
+  * @param columns
+  *   those that are parsed from the file
+  * @param taken
+  *   the names, in lowercase, of all the source's columns; a field that has one is never a new column
+  * @param corruptColumn
+  *   set if the schema has Spark's column for malformed records
+  */
 private[filetide] final case class Fitting(
     columns: StructType,
     taken: Set[String],
@@ -28,7 +28,8 @@ private[filetide] final case class Fitting(
 ) {
 
   /** The rows of a reader that uses `Leftovers`. Its last two columns are null unless the schema has them. */
-  def rowSchema: StructType = columns.add(rescuedColumn.getOrElse(""), StringType).add(corruptColumn.getOrElse(""), StringType)
+  def rowSchema: StructType =
+    columns.add(rescuedColumn.getOrElse(""), StringType).add(corruptColumn.getOrElse(""), StringType)
 
   /** For Spark's own readers, which may null a value only where they keep the record. */
   def sparkMode: String = if (corruptColumn.isDefined) mode.getOrElse(SourceOptions.Permissive) else strictMode
@@ -64,7 +65,8 @@ private[filetide] final class Leftovers(fitting: Fitting, url: String) {
 
   /** Keeps the value being read, which its column cannot hold. Returns the null that stands for it. */
   def misfit(json: String): Any = {
-    if (firstMisfit.isEmpty) firstMisfit = Some(s"${json.take(LongestExcerpt)} does not fit the column ${path.mkString(".")}")
+    if (firstMisfit.isEmpty)
+      firstMisfit = Some(s"${json.take(LongestExcerpt)} does not fit the column ${path.mkString(".")}")
     keep(json)
     null
   }
@@ -111,7 +113,7 @@ private[filetide] final class Leftovers(fitting: Fitting, url: String) {
       val parent = path.init.map(_.toString).foldLeft(rescued) { (node, name) =>
         node.get(name) match {
           case child: ObjectNode => child
-          case _                 => node.putObject(freeName(node, name))
+          case _ => node.putObject(freeName(node, name))
         }
       }
       parent.putRawValue(freeName(parent, path.last.toString), new RawValue(json))

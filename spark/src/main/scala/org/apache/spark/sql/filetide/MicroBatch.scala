@@ -4,15 +4,22 @@ import scala.collection.mutable
 
 import org.apache.hadoop.fs.Path
 import org.apache.spark.sql.catalyst.InternalRow
-import org.apache.spark.sql.catalyst.expressions.{And, AttributeReference, BoundReference, Expression, Literal, Predicate}
+import org.apache.spark.sql.catalyst.expressions.{
+  And,
+  AttributeReference,
+  BoundReference,
+  Expression,
+  Literal,
+  Predicate
+}
 import org.apache.spark.sql.execution.datasources._
 import org.apache.spark.sql.types.{StructField, StructType}
 
 /** The files of one micro-batch, as a relation that Spark scans.
- *
- * Spark builds a scan's reader and then lists its files, just before it runs the job. Only then are the columns and the
- * filters known, so that is when the files are checked. The list holds the good ones, and the others are reported.
- */
+  *
+  * Spark builds a scan's reader and then lists its files, just before it runs the job. Only then are the columns and the
+  * filters known, so that is when the files are checked. The list holds the good ones, and the others are reported.
+  */
 private[filetide] final class MicroBatch(
     val reading: Reading,
     schema: StructType,
@@ -22,8 +29,8 @@ private[filetide] final class MicroBatch(
 ) extends FileIndex {
   import reading.options
 
-  private val readers = new Readers(reading, schema)
-  private val verdicts = new Verdicts(options, schema, entries, journal)
+  val readers = new Readers(reading, schema)
+  private val verdicts = new Verdicts(reading, schema, entries, journal)
   private val files = entries.flatMap(_.files)
   private val folders = new FolderColumns(readers.fillable, folder, options)
   private val describing = readers.describing.filterNot(_.name == FileColumns.Metadata.name)
@@ -76,7 +83,8 @@ private[filetide] final class MicroBatch(
       val described = layouts.map { case (file, layout) => (file, layout, constants(file)) }
       val misnamed = described.flatMap(_._3.left.toOption)
       val wanted = described.collect {
-        case (file, layout, Right(values)) if isWanted(partitionValues(values)) => layout.map(Candidate(file, _, values))
+        case (file, layout, Right(values)) if isWanted(partitionValues(values)) =>
+          layout.map(Candidate(file, _, values))
       }
       val candidates = wanted.flatMap(_.toOption).filterNot(candidate => verdicts.isReported(candidate.file))
       val scan = if (isDirect) direct(candidates) else stage(candidates)
@@ -110,7 +118,8 @@ private[filetide] final class MicroBatch(
   }
 
   private def stage(candidates: Seq[Candidate]): Scan = {
-    val asked = request.getOrElse(throw new IllegalStateException("Spark listed a batch's files before it built a reader"))
+    val asked =
+      request.getOrElse(throw new IllegalStateException("Spark listed a batch's files before it built a reader"))
     val distinct = candidates.map(_.layout).distinct.toVector
     val recipes = distinct.map { layout =>
       Recipe(readers.readerFor(layout, asked), readers.fitting(layout), constantsSchema(layout))
@@ -122,7 +131,8 @@ private[filetide] final class MicroBatch(
       Piece(index, candidate.file, start, length, distinct.indexOf(candidate.layout), values)
     }
     val output = StructType(asked.required ++ partitionSchema)
-    val rows = new StagedRows(reading.spark.sparkContext, pieces, recipes, output, reading.sharedConf, options.readsContent)
+    val rows =
+      new StagedRows(reading.spark.sparkContext, pieces, recipes, output, reading.sharedConf, options.readsContent)
     staged += rows
 
     val findings = rows.stage(splitting.tasks(pieces))

@@ -24,6 +24,15 @@ private[filetide] object Piece {
 
   private def range(file: Delivery, start: Long, length: Long, conf: Configuration): PartitionedFile = {
     val path = SparkPath.fromPath(Store.path(file.url, conf))
-    PartitionedFile(InternalRow.empty, path, start, length, Array.empty, file.modifiedAt.toEpochMilli, file.size, Map.empty)
+    PartitionedFile(
+      InternalRow.empty,
+      path,
+      start,
+      length,
+      Array.empty,
+      file.modifiedAt.toEpochMilli,
+      file.size,
+      Map.empty
+    )
   }
 }

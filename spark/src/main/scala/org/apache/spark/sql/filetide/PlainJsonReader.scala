@@ -50,7 +50,8 @@ private final class EveryValueParser(columns: StructType, settings: JSONOptions,
         rows.result()
       }
     } catch {
-      case error: JsonProcessingException => throw BadRecordException(() => recordLiteral(record), () => Array.empty, error)
+      case error: JsonProcessingException =>
+        throw BadRecordException(() => recordLiteral(record), () => Array.empty, error)
     } finally if (source != null) source.release()
   }
 }

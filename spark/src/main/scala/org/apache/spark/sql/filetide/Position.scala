@@ -6,10 +6,10 @@ import scala.concurrent.duration._
 import org.slf4j.LoggerFactory
 
 /** Keeps the journal and the service's stream in step.
- *
- * A batch is committed to the service only after Spark has finished with its entry. Leases are not renewed: one query
- * owns the stream, and asks for a batch by its id.
- */
+  *
+  * A batch is committed to the service only after Spark has finished with its entry. Leases are not renewed: one query
+  * owns the stream, and asks for a batch by its id.
+  */
 private[filetide] final class Position(
     stream: ServiceStream,
     options: SourceOptions,
@@ -38,8 +38,8 @@ private[filetide] final class Position(
       if (left == 0) last
       else {
         following(link.get, waits = isDraining && last.isEmpty) match {
-          case Found(batch)             => extend(Some(record(batch)), left - 1)
-          case NothingNew               => last
+          case Found(batch) => extend(Some(record(batch)), left - 1)
+          case NothingNew => last
           case Astray if last.isDefined => last
           case Astray =>
             link = Some(reconnect(start))
@@ -70,12 +70,13 @@ private[filetide] final class Position(
       case Some(batch) => continuing(batch)
       case None =>
         stream.next(if (waits) DrainingWait else IdleWait, Some(current.head).filter(_ => isDraining)) match {
-          case Some(Offer(Some(batch), _)) if batch.name.id > wanted => stream.batch(wanted).fold[Step](throw outdated())(continuing)
-          case Some(Offer(Some(batch), _))                           => continuing(batch)
+          case Some(Offer(Some(batch), _)) if batch.name.id > wanted =>
+            stream.batch(wanted).fold[Step](throw outdated())(continuing)
+          case Some(Offer(Some(batch), _)) => continuing(batch)
           case Some(Offer(None, true)) if waits && !isBehind(current) => ask()
-          case Some(Offer(None, true)) if waits                      => Astray
-          case Some(Offer(None, _))                                  => NothingNew
-          case None                                                  => Astray
+          case Some(Offer(None, true)) if waits => Astray
+          case Some(Offer(None, _)) => NothingNew
+          case None => Astray
         }
     }
 
@@ -91,7 +92,9 @@ private[filetide] final class Position(
   private def record(batch: Batch): Entry = {
     val current = link.get
     val entry = journal.append(current.entry + 1, current.origin, batch.name, forgotten.unseen(batch.files))
-    link = Some(current.copy(entry = entry.number, batch = batch.name, uncommitted = current.uncommitted :+ entry.number))
+    link = Some(
+      current.copy(entry = entry.number, batch = batch.name, uncommitted = current.uncommitted :+ entry.number)
+    )
     entry
   }
 
@@ -167,7 +170,7 @@ private[filetide] final class Position(
 
   @tailrec private def commit(entry: Entry): Unit = find(entry.batch).filterNot(_.isCommitted) match {
     case Some(batch) => if (!stream.commit(batch, journal.reports(entry.number))) commit(entry)
-    case None        => ()
+    case None => ()
   }
 
   private def anotherStream() = new FiletideException(

@@ -17,8 +17,7 @@ private[filetide] final class Readers(reading: Reading, schema: StructType) {
   import reading.options
 
   private val rescuedColumn = Schemas.find(schema, options.rescuedColumn).map(_.name)
-  private val keepsCorruptRecords = Seq(Format.JsonText, Format.Csv, Format.Xml).contains(options.format)
-  private val corruptColumn = schema.fieldNames.find(_ == options.corruptColumn && keepsCorruptRecords)
+  private val corruptColumn = schema.fieldNames.find(_ == options.corruptColumn && options.format.isParsedText)
 
   val describing: Seq[StructField] = FileColumns.describing(schema)
 
@@ -27,8 +26,8 @@ private[filetide] final class Readers(reading: Reading, schema: StructType) {
 
   val needsFileSchemas: Boolean = options.format match {
     case Format.Parquet | Format.Orc => true
-    case Format.Avro | Format.Xml    => seesLeftovers
-    case _                           => false
+    case Format.Avro | Format.Xml => seesLeftovers
+    case _ => false
   }
 
   /** The columns that a `name=value` folder may fill. */
@@ -45,15 +44,22 @@ private[filetide] final class Readers(reading: Reading, schema: StructType) {
     Schemas.agree(columns, inFile) && !(seesLeftovers && Schemas.extend(columns, inFile) != columns)
   }
 
-  /** The columnar readers give null for the rescued column, which no file has. The others refuse it. */
-  def canReadDirectly(layout: Layout): Boolean = conforms(layout) && !(options.format.hasFixedSchema && seesLeftovers)
+  /** The columnar readers give null for a column that no file has, such as the rescued one. `binaryFile` refuses it. */
+  def canReadDirectly(layout: Layout): Boolean = {
+    val hasForeignColumns = seesLeftovers || fitting(layout).columns.exists(fillable.contains)
+    conforms(layout) && !(options.format == Format.Binary && hasForeignColumns)
+  }
+
+  /** What to give Spark's reader as the files' schema. That of `binaryFile` takes only its own. */
+  def dataSchema(columns: StructType): StructType =
+    if (options.format == Format.Binary) Format.Binary.fixedSchema.get else columns
 
   /** A reader that fits rows itself gives whole columns. */
   def allowsNestedPruning: Boolean = options.format == Format.Parquet && !seesLeftovers
 
   def readerFor(layout: Layout, request: Request): PieceReader = {
     val whole = fitting(layout)
-    val pruned = fittingOf(request.data, layout).sparkSchema
+    val pruned = dataSchema(fittingOf(request.data, layout).sparkSchema)
     val required = StructType(request.required.filter(field => pruned.fieldNames.contains(field.name)))
     val filters = request.filters.filter(_.references.forall(name => required.fieldNames.exists(isWithin(name, _))))
     def plain = sparkReader(pruned, required, filters, whole.sparkMode)
@@ -73,14 +79,20 @@ private[filetide] final class Readers(reading: Reading, schema: StructType) {
         typed(whole, asInFile)
       // Spark's Parquet reader fails on a type that it cannot convert, where its ORC reader gives nulls.
       case Format.Parquet if !seesLeftovers => plain
-      case _ if !conforms(layout)           => typed(whole, layout.inFile.get)
-      case _                                => plain
+      case _ if !conforms(layout) => typed(whole, layout.inFile.get)
+      case _ => plain
     }
   }
 
   private def fittingOf(columns: StructType, layout: Layout): Fitting = {
     val notParsed = (describing ++ layout.folderColumns).map(_.name) ++ rescuedColumn ++ corruptColumn
-    Fitting(Schemas.without(columns, notParsed), schema.fieldNames.map(lower).toSet, rescuedColumn, corruptColumn, options.mode)
+    Fitting(
+      Schemas.without(columns, notParsed),
+      schema.fieldNames.map(lower).toSet,
+      rescuedColumn,
+      corruptColumn,
+      options.mode
+    )
   }
 
   private def isWithin(reference: String, column: String) = reference == column || reference.startsWith(column + ".")
@@ -97,8 +109,8 @@ private[filetide] final class Readers(reading: Reading, schema: StructType) {
   /** XML has no types of its own, so Spark converts to the schema's wherever the shape allows. */
   private def xmlSchema(columns: StructType, inFile: StructType): StructType = Schemas.merge(columns, inFile) {
     case (ArrayType(element: StructType, _), single: StructType) => ArrayType(xmlSchema(element, single))
-    case (_: AtomicType | _: StructType, repeated: ArrayType)    => repeated
-    case (wanted, _)                                             => wanted
+    case (_: AtomicType | _: StructType, repeated: ArrayType) => repeated
+    case (wanted, _) => wanted
   }
 
   private def sparkReader(data: StructType, required: StructType, filters: Seq[Filter], mode: String): PieceReader = {
@@ -106,6 +118,9 @@ private[filetide] final class Readers(reading: Reading, schema: StructType) {
     // Some readers write into the configuration.
     val conf = new Configuration(reading.hadoopConf)
     val none = new StructType
-    new SparkReader(required, reading.sparkFormat.buildReaderWithPartitionValues(reading.spark, data, none, required, filters, settings, conf))
+    new SparkReader(
+      required,
+      reading.sparkFormat.buildReaderWithPartitionValues(reading.spark, data, none, required, filters, settings, conf)
+    )
   }
 }

@@ -4,6 +4,7 @@ import java.util.concurrent.{Callable, ExecutionException, Executors}
 
 import org.apache.hadoop.conf.Configuration
 import org.apache.hadoop.fs.Path
+import org.apache.hadoop.io.compress.CompressionCodecFactory
 import org.apache.spark.broadcast.Broadcast
 import org.apache.spark.sql.SparkSession
 import org.apache.spark.sql.catalyst.csv.CSVOptions
@@ -18,17 +19,37 @@ private[filetide] final class Reading(val spark: SparkSession, val options: Sour
 
   val sparkFormat: FileFormat = options.format.sparkFormat()
   val hadoopConf: Configuration = spark.sessionState.newHadoopConfWithOptions(options.readerOptions)
-  val schemaFolder: Option[SchemaFolder] = options.schemaLocation.map(new SchemaFolder(_, spark.sessionState.newHadoopConfWithOptions(options.hadoopSettings)))
+  val schemaFolder: Option[SchemaFolder] =
+    options.schemaLocation.map(new SchemaFolder(_, spark.sessionState.newHadoopConfWithOptions(options.hadoopSettings)))
 
   lazy val sharedConf: Broadcast[SerializableConfiguration] =
     spark.sparkContext.broadcast(new SerializableConfiguration(hadoopConf))
 
   def parallelism: Int = options.tasks.getOrElse(spark.sparkContext.defaultParallelism)
 
+  /** Why the file must not be opened at all. */
+  def obstacle(file: Delivery): Option[String] =
+    if (!Store.canName(file)) Some("Hadoop cannot open a key that has an empty, `.` or `..` folder")
+    else if (!options.format.isText) None
+    else {
+      val ending = unknownCompressions.find(GivenOptions.lower(file.key).endsWith)
+      ending.map(ending => s"this Spark cannot decompress $ending files; use .gz or .bz2")
+    }
+
+  /** Spark would take the compressed bytes of such a file for its text. */
+  private lazy val unknownCompressions: Seq[String] = {
+    val knowsLongEndings = !Seq("3.", "4.0.").exists(spark.version.startsWith)
+    val endings = if (knowsLongEndings) Seq(".xz") else Seq(".xz", ".gzip", ".zstd")
+    val codecs = new CompressionCodecFactory(hadoopConf)
+    endings.filter(ending => codecs.getCodec(new Path(s"file$ending")) == null)
+  }
+
   def canSplit(path: Path): Boolean = options.skipRows == 0 && sparkFormat.isSplitable(spark, readerOptions(), path)
 
   def readerOptions(changes: (String, String)*): Map[String, String] =
-    CaseInsensitiveMap(options.readerOptions.filter { case (key, _) => !changes.exists(_._1.equalsIgnoreCase(key)) } ++ changes)
+    CaseInsensitiveMap(options.readerOptions.filter { case (key, _) =>
+      !changes.exists(_._1.equalsIgnoreCase(key))
+    } ++ changes)
 
   def jsonOptions(changes: (String, String)*): JSONOptions =
     new JSONOptionsInRead(readerOptions(changes: _*), options.zone.getId, options.corruptColumn)

@@ -87,12 +87,12 @@ private final class JsonWalk(columns: StructType, text: JsonText, leftovers: Lef
 
   private def converter(dataType: DataType): Converter = dataType match {
     case struct: StructType => structConverter(struct)
-    case array: ArrayType   => arrayConverter(converter(array.elementType))
-    case map: MapType       => mapConverter(converter(map.valueType))
+    case array: ArrayType => arrayConverter(converter(array.elementType))
+    case map: MapType => mapConverter(converter(map.valueType))
     case _: StringType =>
       parser => UTF8String.fromString(if (parser.currentToken.isScalarValue) parser.getText else text.copy(parser))
     case _ if dataType.typeName == "variant" => spark.makeConverter(dataType)
-    case _                                   => scalarConverter(dataType)
+    case _ => scalarConverter(dataType)
   }
 
   private def structConverter(struct: StructType): Converter = {

@@ -28,20 +28,23 @@ private[filetide] object Schemas {
   def added(known: DataType, grown: DataType): Seq[String] = (known, grown) match {
     case (before: StructType, after: StructType) =>
       after.flatMap { field =>
-        find(before, field.name).fold(Seq(field.name))(old => added(old.dataType, field.dataType).map(s"${field.name}." + _))
+        find(before, field.name).fold(Seq(field.name))(old =>
+          added(old.dataType, field.dataType).map(s"${field.name}." + _)
+        )
       }
     case (before: ArrayType, after: ArrayType) => added(before.elementType, after.elementType)
-    case (before: MapType, after: MapType)     => added(before.valueType, after.valueType)
-    case _                                     => Nil
+    case (before: MapType, after: MapType) => added(before.valueType, after.valueType)
+    case _ => Nil
   }
 
   /** `one` with the fields that only `other` has. `choose` gives the type where the two differ in kind. */
   def merge(one: StructType, other: StructType)(choose: (DataType, DataType) => DataType): StructType = {
     def mergeTypes(left: DataType, right: DataType): DataType = (left, right) match {
       case (l: StructType, r: StructType) => merge(l, r)(choose)
-      case (l: ArrayType, r: ArrayType)   => l.copy(elementType = mergeTypes(l.elementType, r.elementType))
-      case (l: MapType, r: MapType) if l.keyType == r.keyType => l.copy(valueType = mergeTypes(l.valueType, r.valueType))
-      case _                                                  => if (left == right) left else choose(left, right)
+      case (l: ArrayType, r: ArrayType) => l.copy(elementType = mergeTypes(l.elementType, r.elementType))
+      case (l: MapType, r: MapType) if l.keyType == r.keyType =>
+        l.copy(valueType = mergeTypes(l.valueType, r.valueType))
+      case _ => if (left == right) left else choose(left, right)
     }
 
     other.foldLeft(one) { (merged, field) =>
@@ -57,27 +60,27 @@ private[filetide] object Schemas {
   /** Of the fields whose names differ only in case, keeps the first. */
   private def withoutTwins(dataType: DataType): DataType = dataType match {
     case struct: StructType => extend(new StructType, struct)
-    case array: ArrayType   => array.copy(elementType = withoutTwins(array.elementType))
-    case other              => other
+    case array: ArrayType => array.copy(elementType = withoutTwins(array.elementType))
+    case other => other
   }
 
   private def wider(one: DataType, other: DataType): DataType = (one, other) match {
-    case (NullType, _)                      => other
-    case (_, NullType)                      => one
+    case (NullType, _) => other
+    case (_, NullType) => one
     case (_: IntegralType, _: IntegralType) => LongType
     case (left: DecimalType, right: DecimalType) =>
       val scale = math.max(left.scale, right.scale)
       DecimalType.bounded(math.max(left.precision - left.scale, right.precision - right.scale) + scale, scale)
-    case (_: NumericType, _: NumericType)                     => DoubleType
+    case (_: NumericType, _: NumericType) => DoubleType
     case (DateType, TimestampType) | (TimestampType, DateType) => TimestampType
-    case _                                                    => StringType
+    case _ => StringType
   }
 
   private def settledType(dataType: DataType): DataType = dataType match {
-    case NullType           => StringType
+    case NullType => StringType
     case struct: StructType => settled(struct)
-    case array: ArrayType   => ArrayType(settledType(array.elementType))
-    case map: MapType       => MapType(map.keyType, settledType(map.valueType))
-    case other              => other
+    case array: ArrayType => ArrayType(settledType(array.elementType))
+    case map: MapType => MapType(map.keyType, settledType(map.valueType))
+    case other => other
   }
 }

@@ -4,9 +4,9 @@ import org.apache.spark.sql.connector.read.streaming.{Offset => AnyOffset}
 import org.apache.spark.sql.execution.streaming.Offset
 
 /** Everything up to an entry of the journal.
- *
- * The offsets of filetide 0.1 name only a batch. Their entry has that batch's number, and is written on first use.
- */
+  *
+  * The offsets of filetide 0.1 name only a batch. Their entry has that batch's number, and is written on first use.
+  */
 private[filetide] final case class SourceOffset(streamId: String, batch: BatchName, entry: Long) extends Offset {
   override val json: String =
     Json.obj("stream" -> streamId, "batch" -> batch.id, "history" -> batch.history, "entry" -> entry).toString

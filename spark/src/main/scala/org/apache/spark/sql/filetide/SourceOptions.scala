@@ -12,13 +12,17 @@ import org.apache.spark.sql.internal.SQLConf
 import org.apache.spark.unsafe.types.UTF8String
 
 /** A query's options under Auto Loader's and Spark's names, checked. This stays on the driver: it holds the token. */
-private[filetide] final class SourceOptions(parameters: Map[String, String], conf: SQLConf, val hasGivenSchema: Boolean) {
+private[filetide] final class SourceOptions(
+    parameters: Map[String, String],
+    conf: SQLConf,
+    val hasGivenSchema: Boolean
+) {
   import SourceOptions._
 
   private val options = new GivenOptions(parameters match {
     // Hadoop's settings depend on their case.
     case folded: CaseInsensitiveMap[String @unchecked] => folded.originalMap
-    case plain                                         => plain
+    case plain => plain
   })
 
   val path: String = options.text("path").filter(_.nonEmpty).map(absolute).getOrElse {
@@ -36,7 +40,8 @@ private[filetide] final class SourceOptions(parameters: Map[String, String], con
 
   val schemaLocation: Option[String] = options.text("cloudFiles.schemaLocation").map(absolute)
   val hints: Seq[Hint] = options.get("cloudFiles.schemaHints", "schemaHints")(Hint.parseAll).getOrElse(Nil)
-  val inferTypes: Boolean = options.boolean("cloudFiles.inferColumnTypes", "inferColumnTypes", "inferSchema").contains(true)
+  val inferTypes: Boolean =
+    options.boolean("cloudFiles.inferColumnTypes", "inferColumnTypes", "inferSchema").contains(true)
   val partitionColumns: Option[Seq[String]] =
     options.get("cloudFiles.partitionColumns", "partitionColumns")(_.split(",").map(_.trim).filter(_.nonEmpty).toSeq)
 
@@ -183,7 +188,7 @@ private[filetide] object SourceOptions {
   private def parseInstant(zone: ZoneId)(text: String): String =
     DateTimeUtils.stringToTimestamp(UTF8String.fromString(text), zone) match {
       case Some(micros) => DateTimeUtils.microsToInstant(micros).toString
-      case None         => refuse("expected a time such as 2027-01-31T09:00:00")
+      case None => refuse("expected a time such as 2027-01-31T09:00:00")
     }
 
   private def parseSize(text: String): Long =

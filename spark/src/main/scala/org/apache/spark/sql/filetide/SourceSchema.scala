@@ -22,7 +22,8 @@ private[filetide] object SourceSchema {
     for (rescued <- Schemas.find(schema, options.rescuedColumn) if rescued.dataType != StringType) {
       refuse(s"the column ${rescued.name} holds rescued data, and must be a string")
     }
-    val parsed = Schemas.without(schema, FileColumns.describing(schema).map(_.name) ++ options.partitionColumns.getOrElse(Nil))
+    val parsed =
+      Schemas.without(schema, FileColumns.describing(schema).map(_.name) ++ options.partitionColumns.getOrElse(Nil))
     for (field <- parsed if !options.format.hasFixedSchema && !reading.sparkFormat.supportDataType(field.dataType)) {
       refuse(s"${options.format.name} cannot hold the column ${field.name} of type ${field.dataType.sql}")
     }

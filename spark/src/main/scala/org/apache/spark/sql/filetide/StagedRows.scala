@@ -18,10 +18,10 @@ private[filetide] final case class Recipe(reader: PieceReader, fitting: Fitting,
 private[filetide] final case class Finding(file: Delivery, result: Either[Report, Boolean])
 
 /** The rows of a batch, cached piece by piece before the sink sees any.
- *
- * Spark cannot take rows back. So one job reads every piece into the executors' memory or disks, and the query's own job
- * then takes the rows of the files whose pieces were all good. A piece that is lost in between is read again.
- */
+  *
+  * Spark cannot take rows back. So one job reads every piece into the executors' memory or disks, and the query's own job
+  * then takes the rows of the files whose pieces were all good. A piece that is lost in between is read again.
+  */
 private[filetide] final class StagedRows(
     context: SparkContext,
     @transient private val pieces: Seq[Piece],
@@ -52,7 +52,10 @@ private[filetide] final class StagedRows(
     val stamp = if (checksVersions) Some(Store.requireVersion(piece.file, hadoopConf)) else None
     val leftovers = new Leftovers(recipe.fitting, piece.file.url)
     val found = Inspection.reading(piece.file)(recipe.reader.read(piece.file, piece.forSpark(hadoopConf), leftovers))
-    val chunks = Chunks.pack(found.iterator.map(toOutput(found.schema, recipe.constants, piece.constants)), leftovers.hasNewColumns)
+    val chunks = Chunks.pack(
+      found.iterator.map(toOutput(found.schema, recipe.constants, piece.constants)),
+      leftovers.hasNewColumns
+    )
 
     new Iterator[Array[Byte]] {
       override def hasNext: Boolean = chunks.hasNext
@@ -68,7 +71,9 @@ private[filetide] final class StagedRows(
   }
 
   private def inspect(piece: Piece): Finding = {
-    val result = Inspection.ofRange(piece.file, piece.start, piece.length, conf.value.value)(iterator(piece, TaskContext.get()).count(Chunks.hasNewColumns) > 0)
+    val result = Inspection.ofRange(piece.file, piece.start, piece.length, conf.value.value)(
+      iterator(piece, TaskContext.get()).count(Chunks.hasNewColumns) > 0
+    )
     Finding(piece.file, result)
   }
 
@@ -88,8 +93,8 @@ private[filetide] final class StagedRows(
 
     {
       case ready: UnsafeRow if isReady => ready
-      case row if constants.isEmpty    => projection(row)
-      case row                         => projection(both.withLeft(row))
+      case row if constants.isEmpty => projection(row)
+      case row => projection(both.withLeft(row))
     }
   }
 }

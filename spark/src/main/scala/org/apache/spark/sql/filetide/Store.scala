@@ -23,9 +23,9 @@ private[filetide] object Store {
   private val Url = """(?s)([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(/.*)?""".r
 
   /** Hadoop's usual local file system cannot open a name with a colon, and trusts stale `.crc` files.
-   *
-   * The clouds' file systems insist on the usual one, so a path that may lead to a cloud does without.
-   */
+    *
+    * The clouds' file systems insist on the usual one, so a path that may lead to a cloud does without.
+    */
   def settingsFor(path: String): Map[String, String] = {
     val isLocal = lower(path).startsWith("file:") || (path.startsWith("/") && !path.startsWith("/Volumes/"))
     if (!isLocal) Map.empty
@@ -36,12 +36,13 @@ private[filetide] object Store {
   def hadoopSettings(name: String, value: String): Seq[(String, String)] = name.stripPrefix("AWS_") match {
     case "ENDPOINT_URL" | "ENDPOINT_URL_S3" | "ENDPOINT" =>
       Seq("fs.s3a.endpoint" -> value, "fs.s3a.path.style.access" -> "true")
-    case "REGION" | "DEFAULT_REGION"                 => Seq("fs.s3a.endpoint.region" -> value)
-    case "ACCESS_KEY_ID"                             => Seq("fs.s3a.access.key" -> value)
-    case "SECRET_ACCESS_KEY"                         => Seq("fs.s3a.secret.key" -> value)
-    case "SESSION_TOKEN"                             => Seq("fs.s3a.session.token" -> value)
+    case "REGION" | "DEFAULT_REGION" => Seq("fs.s3a.endpoint.region" -> value)
+    case "ACCESS_KEY_ID" => Seq("fs.s3a.access.key" -> value)
+    case "SECRET_ACCESS_KEY" => Seq("fs.s3a.secret.key" -> value)
+    case "SESSION_TOKEN" => Seq("fs.s3a.session.token" -> value)
     case "AZURE_STORAGE_ACCOUNT_KEY" | "ACCOUNT_KEY" => Seq("fs.azure.account.key" -> value)
-    case _ => refuse(s"filetide cannot honour the option filetide.storage.$name: give Hadoop's own fs.* setting instead")
+    case _ =>
+      refuse(s"filetide cannot honour the option filetide.storage.$name: give Hadoop's own fs.* setting instead")
   }
 
   /** Takes the URL apart by hand, since `?`, `#` and `%` are ordinary characters in a key. */
@@ -49,7 +50,7 @@ private[filetide] object Store {
     case Url(scheme, authority, key) =>
       val below = Option(key).getOrElse("/")
       lower(scheme) match {
-        case "file"                                 => new Path("file", "", below)
+        case "file" => new Path("file", "", below)
         case "s3" if conf.get("fs.s3.impl") == null => new Path("s3a", authority, below)
         case "https" =>
           val (container, rest) = below.drop(1).span(_ != '/')
@@ -122,7 +123,7 @@ private[filetide] object Store {
     val etag = found match {
       // Google's version is a generation, which its ETag does not show.
       case tagged: EtagSource if location.toUri.getScheme != "gs" => Option(tagged.getEtag).map(_.replace("\"", ""))
-      case _                                                      => None
+      case _ => None
     }
     val isNoNewer = found.getModificationTime <= file.modifiedAt.toEpochMilli + TimeSlackMillis
     val isSame = found.getLen == file.size && etag.fold(isNoNewer)(_ == file.version)

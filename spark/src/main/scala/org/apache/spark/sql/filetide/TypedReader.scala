@@ -10,7 +10,8 @@ import org.apache.spark.sql.execution.datasources.PartitionedFile
 import org.apache.spark.sql.types._
 
 /** Has Spark read a file by the file's own schema, and fits those rows to the source's. */
-private[filetide] final class TypedReader(fitting: Fitting, asInFile: PieceReader, json: JSONOptions) extends PieceReader {
+private[filetide] final class TypedReader(fitting: Fitting, asInFile: PieceReader, json: JSONOptions)
+    extends PieceReader {
   override def read(file: Delivery, range: PartitionedFile, leftovers: Leftovers): Rows = {
     val found = asInFile.read(file, range, leftovers)
     val fit = new TypedFit(json, leftovers)
@@ -44,7 +45,8 @@ private final class TypedFit(json: JSONOptions, leftovers: Leftovers) {
       }
     }
     val types = from.fields.map(_.dataType)
-    (row, values) => for (index <- steps.indices if !row.isNullAt(index)) steps(index)(row.get(index, types(index)), values)
+    (row, values) =>
+      for (index <- steps.indices if !row.isNullAt(index)) steps(index)(row.get(index, types(index)), values)
   }
 
   /** Writes a value as JSON. Spark writes only containers, so it goes into an array whose brackets are cut off. */

@@ -7,17 +7,20 @@ import org.apache.spark.sql.types.StructType
 import org.slf4j.LoggerFactory
 
 /** Which files of a micro-batch give no rows.
- *
- * A file that any attempt has reported stays out of all later ones, since the sink may have kept that attempt's rows.
- */
-private[filetide] final class Verdicts(options: SourceOptions, schema: StructType, entries: Seq[Entry], journal: Journal) {
+  *
+  * A file that any attempt has reported stays out of all later ones, since the sink may have kept that attempt's rows.
+  */
+private[filetide] final class Verdicts(reading: Reading, schema: StructType, entries: Seq[Entry], journal: Journal) {
+  import reading.options
+
   private val log = LoggerFactory.getLogger(classOf[Verdicts])
 
   private lazy val earlierNotes = entries.flatMap(entry => journal.notes(entry.number))
   private lazy val reported = mutable.Set.empty[String] ++= earlierNotes.flatten.map(_.url)
   private val handedOut = mutable.Set.empty[String]
 
-  private val onReplace = options.onReplace.getOrElse(if (schema.fieldNames.contains(FileColumns.Replaces.name)) Append else Park)
+  private val onReplace =
+    options.onReplace.getOrElse(if (schema.fieldNames.contains(FileColumns.Replaces.name)) Append else Park)
 
   def wasAttempted: Boolean = earlierNotes.nonEmpty
 
@@ -47,16 +50,21 @@ private[filetide] final class Verdicts(options: SourceOptions, schema: StructTyp
   def handOut(files: Seq[Delivery]): Unit = handedOut ++= files.map(_.url)
 
   /** One piece may fail to parse because the file changed, which only a later piece sees. */
-  private def mostTelling(ofOneFile: Seq[Report]): Report = ofOneFile.find(_.outcome != Report.Failed).getOrElse(ofOneFile.head)
+  private def mostTelling(ofOneFile: Seq[Report]): Report =
+    ofOneFile.find(_.outcome != Report.Failed).getOrElse(ofOneFile.head)
 
-  private def refusal(file: Delivery): Option[String] = {
-    val replacing = "it replaces a file that was delivered before, so appending it would double its rows"
-    if (!Store.canName(file)) Some("Hadoop cannot open a key that has an empty, `.` or `..` folder")
-    else if (!file.replaces) None
-    else if (onReplace == Fail) throw new FiletideException(s"${file.url}: $replacing", "set filetide.onReplace to park, replace or append")
-    else if (onReplace == Park) Some(s"$replacing; set filetide.onReplace to replace or append, then retry it")
-    else if (onReplace == Replace && file.replaced.isEmpty) Some("the service did not say which delivery it replaces")
-    else None
+  private def refusal(file: Delivery): Option[String] =
+    reading.obstacle(file).orElse(if (file.replaces) refusalOfReplacement(file) else None)
+
+  private def refusalOfReplacement(file: Delivery): Option[String] = {
+    val cause = "it replaces a file that was delivered before, so appending it would double its rows"
+    onReplace match {
+      case Fail =>
+        throw new FiletideException(s"${file.url}: $cause", "set filetide.onReplace to park, replace or append")
+      case Park => Some(s"$cause; set filetide.onReplace to replace or append, then retry it")
+      case Replace if file.replaced.isEmpty => Some("the service did not say which delivery it replaces")
+      case _ => None
+    }
   }
 
   private def write(reports: Seq[Report], marksAttempt: Boolean): Unit = {
@@ -66,6 +74,7 @@ private[filetide] final class Verdicts(options: SourceOptions, schema: StructTyp
       if (own.nonEmpty || marksAttempt) journal.addNote(entry.number, own)
     }
     reported ++= reports.map(_.url)
-    for (report <- reports) log.warn(s"${report.url} gives no rows, and is reported as ${report.outcome}: ${report.error}")
+    for (report <- reports)
+      log.warn(s"${report.url} gives no rows, and is reported as ${report.outcome}: ${report.error}")
   }
 }
