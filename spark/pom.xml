@@ -17,7 +17,6 @@
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <project.build.outputTimestamp>2027-01-01T00:00:00Z</project.build.outputTimestamp>
-    <maven.main.skip>true</maven.main.skip>
     <maven.test.skip>true</maven.test.skip>
   </properties>
 
