@@ -86,7 +86,7 @@ def throughput(spark: SparkSession, work: Path, format: str, files: int, argumen
         "filetide, rescue": ("filetide", source_options(lake, format) | {"rescuedDataColumn": "_rescued_data"}),
     }
     if format == "parquet":
-        contenders["filetide, staged"] = ("filetide", source_options(lake, format) | {"filetide.alwaysStage": True})
+        contenders["filetide, direct"] = ("filetide", source_options(lake, format) | {"filetide.direct": True})
     seconds = defaultdict(list)
     try:
         lake.start()

@@ -3,7 +3,6 @@
 import gzip
 import io
 import lzma
-import random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,9 +15,14 @@ from support.lake import json_lines
 from support.proxy import Proxy
 
 
-def parquet(ids, padding: int = 0) -> bytes:
+def staged(job) -> list:
+    cached = job.spark.sparkContext._jsc.getPersistentRDDs().values()
+    return [rdd for rdd in cached if rdd.name() == "filetide batch"]
+
+
+def parquet(ids) -> bytes:
     content = io.BytesIO()
-    table = pa.table({"id": ids, "padding": [random.randbytes(padding) for _ in ids]})
+    table = pa.table({"id": ids})
     pq.write_table(table, content, row_group_size=len(ids) // 2, use_dictionary=False)
     return content.getvalue()
 
@@ -83,29 +87,31 @@ def test_damaged_parquet_is_parked(job, lake):
     assert job.errors().keys() == {"cut", "page"}
 
 
-def test_a_large_parquet_batch_is_read_directly_and_staged_after_a_failure(job, lake):
-    job.options |= {"cloudFiles.format": "parquet", "cloudFiles.schemaEvolutionMode": "none"}
-    job.schema = "id long, padding binary, day int, _rescued_data string"
-    large = parquet(range(40), padding=1 << 20)
+def test_a_batch_that_is_read_directly_is_staged_after_a_failure(job, lake):
+    job.options |= {"cloudFiles.format": "parquet", "filetide.direct": True}
+    job.schema = "id long, day int"
+    lake.land({"day=1/cut": parquet([1, 2])[:-20], "day=1/good": parquet([3, 4])})
+    assert "Batched: true" in job.run()._jsq.explainInternal(False)
 
-    def run():
-        return job.run(job.frame().drop("padding"))
-
-    lake.land({"day=1/cut": large[:100], "day=1/good": large})
-    assert "Batched: true" in run()._jsq.explainInternal(False)
-    assert job.rows() == [{"id": id, "day": 1, "_rescued_data": None} for id in range(40)]
-
-    lake.land({"day=2/page": with_damaged_last_page(large)})
+    lake.land({"day=2/page": with_damaged_last_page(parquet([5, 6]))})
     with pytest.raises(PySparkException, match="restart the query, which checks the file first"):
-        run()
-    run()
-    assert len(job.rows()) == 40
+        job.run()
+    job.run()
+    assert job.rows() == [{"id": 3, "day": 1}, {"id": 4, "day": 1}]
+    assert job.errors().keys() == {"day=1/cut", "day=2/page"}
 
-    job.options["filetide.alwaysStage"] = True
-    lake.land({"day=3/page": with_damaged_last_page(large)})
-    run()
-    assert len(job.rows()) == 40
-    assert job.errors().keys() == {"day=1/cut", "day=2/page", "day=3/page"}
+
+def test_a_batch_too_large_to_stage_is_still_checked_first(job, lake):
+    lake.land({"good.json": json_lines({"id": 1}), "bad.json": b'{"id": 2}\n{'})
+    job.schema = "id int"
+    job.options["filetide.maxStagedBytes"] = 1
+
+    def keep_unstaged(frame, batch_id):
+        assert staged(job) == []
+        job.keep(frame, batch_id)
+
+    job.drain(job.frame().writeStream.foreachBatch(keep_unstaged))
+    assert (job.ids(), job.errors().keys()) == ([1], {"bad.json"})
 
 
 def test_failfast_stops_at_a_bad_file_and_does_not_lose_it(job, lake):
@@ -211,16 +217,12 @@ def test_a_file_that_one_attempt_reported_stays_out_of_the_next(job, lake):
 def test_staged_rows_that_are_lost_are_read_again_and_none_outlive_the_query(job, lake):
     lake.land_ids(1, 2)
     job.schema = "id int"
-    context = job.spark.sparkContext._jsc
-
-    def staged():
-        return [rdd for rdd in context.getPersistentRDDs().values() if rdd.name() == "filetide batch"]
 
     def lose_then_keep(frame, batch_id):
-        (rows,) = staged()
+        (rows,) = staged(job)
         level = rows.getStorageLevel()
         rows.unpersist(True).persist(level)
         job.keep(frame, batch_id)
 
     job.drain(job.frame().writeStream.foreachBatch(lose_then_keep))
-    assert (job.ids(), staged()) == ([1, 2], [])
+    assert (job.ids(), staged(job)) == ([1, 2], [])

@@ -3,12 +3,10 @@
 import gzip
 import io
 import os
-import random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pyarrow import orc
 from pyspark.sql import functions
 
 from support.lake import json_lines
@@ -116,8 +114,8 @@ def test_sparks_options_mean_what_they_do_in_spark(job, lake, tmp_path, format, 
 
 
 def test_binary_files_are_as_in_spark_and_an_empty_one_counts(job, lake):
-    lake.land({"a.bin": b"\x00\xff", "b c.bin": b"x"})
-    job.options["cloudFiles.format"] = "binaryFile"
+    lake.land({"day=1/a.bin": b"\x00\xff", "day=2/b c.bin": b"x"})
+    job.options |= {"cloudFiles.format": "binaryFile", "cloudFiles.partitionColumns": "day"}
     job.schema = job.frame().schema
     expected = from_sparks_own(job, "binaryFile", {})
     lake.land({"empty": b""})
@@ -126,19 +124,15 @@ def test_binary_files_are_as_in_spark_and_an_empty_one_counts(job, lake):
     assert sorted(bytes(row["content"]) for row in kept(job)) == [b"", b"\x00\xff", b"x"]
 
 
-@pytest.mark.parametrize("format", ["orc", "binaryFile"])
-def test_a_batch_too_large_to_stage_gives_the_same_rows(job, lake, format):
-    content = io.BytesIO()
-    orc.write_table(pa.table({"content": [random.randbytes(1 << 20) for _ in range(34)]}), content)
-    lake.land({"day=1/a": content.getvalue()})
-    job.schema = "content binary, day int"
-    job.options["cloudFiles.format"] = format
-    if format == "binaryFile":
-        job.schema = "path string, modificationTime timestamp, length long, " + job.schema
-    columns = [functions.md5("content"), "day"]
-    expected = from_sparks_own(job, format, {}, columns)
-    job.run(job.frame().select(*columns))
-    assert kept(job) == expected != []
+@pytest.mark.parametrize("format", ["parquet", "orc"])
+def test_reading_directly_gives_the_same_rows(job, lake, tmp_path, small_splits, format):
+    written = job.spark.range(0, 200, 1, 1).selectExpr(*NESTED, "cast(id % 2 as int) as day")
+    land_written(lake, written, tmp_path / "written", format, {})
+    job.schema = written.schema
+    job.options |= {"cloudFiles.format": format, "filetide.direct": True, "rescuedDataColumn": "rescued"}
+    assert "Batched: true" in job.run()._jsq.explainInternal(False)
+    assert kept(job) == in_order(row | {"rescued": None} for row in from_sparks_own(job, format, {}))
+    assert job.ids() == list(range(200))
 
 
 def test_a_stream_can_be_joined_and_aggregated(job, lake):

@@ -55,9 +55,8 @@ private[filetide] trait BatchFormat extends ReadOnlyFormat {
       conf: Configuration
   ): PartitionedFile => Iterator[InternalRow] = {
     batch.expectScan(Request(data, required, filters))
-    val inFiles = batch.readers.dataSchema(data)
     def sparkReader =
-      reading.sparkFormat.buildReaderWithPartitionValues(spark, inFiles, partitions, required, filters, options, conf)
+      reading.sparkFormat.buildReaderWithPartitionValues(spark, data, partitions, required, filters, options, conf)
     BatchFormat.through(if (batch.isDirect) Some(sparkReader) else None)
   }
 

@@ -29,7 +29,7 @@ private[filetide] final class MicroBatch(
 ) extends FileIndex {
   import reading.options
 
-  val readers = new Readers(reading, schema)
+  private val readers = new Readers(reading, schema)
   private val verdicts = new Verdicts(reading, schema, entries, journal)
   private val files = entries.flatMap(_.files)
   private val folders = new FolderColumns(readers.fillable, folder, options)
@@ -61,12 +61,10 @@ private[filetide] final class MicroBatch(
     wanted.zip(inFiles).map { case (file, inFile) => file -> inFile.map(Layout(folders.of(file), _)) }
   }
 
-  /** Whether Spark's reader feeds the query with nothing staged, which is worth its risk only for large binary batches. */
+  /** Whether Spark's columnar reader feeds the query with nothing staged. After a failure it does not. */
   lazy val isDirect: Boolean = {
-    val isBinary = Seq(Format.Parquet, Format.Orc, Format.Binary).contains(options.format) && options.readsContent
-    val isWorthIt = isBinary && sizeInBytes > MicroBatch.AlwaysStagedBytes && !options.alwaysStages
-    isWorthIt && hasOnlyPartitionConstants && !verdicts.wasAttempted &&
-    layouts.flatMap(_._2.toOption).distinct.forall(readers.canReadDirectly)
+    def needsNoFitting = hasOnlyPartitionConstants && layouts.flatMap(_._2.toOption).distinct.forall(readers.conforms)
+    options.prefersDirect && !verdicts.wasAttempted && needsNoFitting
   }
 
   def expectScan(next: Request): Unit = synchronized { request = Some(next) }
@@ -87,7 +85,7 @@ private[filetide] final class MicroBatch(
           layout.map(Candidate(file, _, values))
       }
       val candidates = wanted.flatMap(_.toOption).filterNot(candidate => verdicts.isReported(candidate.file))
-      val scan = if (isDirect) direct(candidates) else stage(candidates)
+      val scan = if (isDirect) direct else stage(candidates)
 
       verdicts.record(misnamed ++ wanted.flatMap(_.left.toOption) ++ scan.reports, marksAttempt = isDirect)
       val good = candidates.filterNot(candidate => verdicts.isReported(candidate.file))
@@ -110,12 +108,8 @@ private[filetide] final class MicroBatch(
 
   override def sizeInBytes: Long = files.map(_.size).sum
 
-  private def direct(candidates: Seq[Candidate]): Scan = {
-    val reports =
-      if (readers.needsFileSchemas) Nil
-      else reading.inspectEach(candidates.map(_.file))(_ => ()).flatMap(_.left.toOption)
-    Scan(reports, Set.empty, new Passage.Direct(_, reading.sharedConf))
-  }
+  /** Versions and footers were checked along with the layouts. */
+  private def direct: Scan = Scan(Nil, Set.empty, new Passage.Direct(_, reading.sharedConf))
 
   private def stage(candidates: Seq[Candidate]): Scan = {
     val asked =
@@ -135,7 +129,9 @@ private[filetide] final class MicroBatch(
       new StagedRows(reading.spark.sparkContext, pieces, recipes, output, reading.sharedConf, options.readsContent)
     staged += rows
 
-    val findings = rows.stage(splitting.tasks(pieces))
+    // A batch's files never change, so one that overfilled the executors' disks would stop the query for good.
+    val room = options.maxStagedBytes.getOrElse(MicroBatch.StagedBytesPerCore * reading.parallelism)
+    val findings = rows.stage(splitting.tasks(pieces), keepsRows = pieces.map(_.length).sum <= room)
     val piecesOf = pieces.groupBy(_.file)
     Scan(
       reports = findings.flatMap(_.result.left.toOption),
@@ -164,7 +160,7 @@ private[filetide] final class MicroBatch(
 }
 
 private[filetide] object MicroBatch {
-  private val AlwaysStagedBytes = 32L << 20
+  private val StagedBytesPerCore = 2L << 30
 }
 
 /** A file that a scan is about to read. */

@@ -44,22 +44,15 @@ private[filetide] final class Readers(reading: Reading, schema: StructType) {
     Schemas.agree(columns, inFile) && !(seesLeftovers && Schemas.extend(columns, inFile) != columns)
   }
 
-  /** The columnar readers give null for a column that no file has, such as the rescued one. `binaryFile` refuses it. */
-  def canReadDirectly(layout: Layout): Boolean = {
-    val hasForeignColumns = seesLeftovers || fitting(layout).columns.exists(fillable.contains)
-    conforms(layout) && !(options.format == Format.Binary && hasForeignColumns)
-  }
-
-  /** What to give Spark's reader as the files' schema. That of `binaryFile` takes only its own. */
-  def dataSchema(columns: StructType): StructType =
-    if (options.format == Format.Binary) Format.Binary.fixedSchema.get else columns
-
   /** A reader that fits rows itself gives whole columns. */
   def allowsNestedPruning: Boolean = options.format == Format.Parquet && !seesLeftovers
 
   def readerFor(layout: Layout, request: Request): PieceReader = {
     val whole = fitting(layout)
-    val pruned = dataSchema(fittingOf(request.data, layout).sparkSchema)
+    // The reader of `binaryFile` takes no schema but its own.
+    val pruned =
+      if (options.format == Format.Binary) Format.Binary.fixedSchema.get
+      else fittingOf(request.data, layout).sparkSchema
     val required = StructType(request.required.filter(field => pruned.fieldNames.contains(field.name)))
     val filters = request.filters.filter(_.references.forall(name => required.fieldNames.exists(isWithin(name, _))))
     def plain = sparkReader(pruned, required, filters, whole.sparkMode)

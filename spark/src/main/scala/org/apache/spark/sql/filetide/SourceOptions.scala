@@ -70,7 +70,8 @@ private[filetide] final class SourceOptions(
   val addsMetadataColumn: Boolean = options.boolean("filetide.metadataColumn").contains(true)
   val onReplace: Option[String] = options.choice("filetide.onReplace", Park, Replace, Append, Fail)
   val tasks: Option[Int] = options.number(1, "filetide.tasks")
-  val alwaysStages: Boolean = options.boolean("filetide.alwaysStage").contains(true)
+  val prefersDirect: Boolean = options.boolean("filetide.direct").contains(true)
+  val maxStagedBytes: Option[Long] = options.get("filetide.maxStagedBytes")(parseSize)
   val historyDays: Int = options.number(0, "filetide.checkpointDays").getOrElse(30)
 
   /** The options of the service's stream that choose files. */
@@ -133,6 +134,9 @@ private[filetide] final class SourceOptions(
     refuse(s"filetide cannot honour the option $name of Spark's own file source: remove it")
   }
   if (!readsContent && format != Format.Binary) refuse("filetide.readContent=false needs cloudFiles.format=binaryFile")
+  if (prefersDirect && format != Format.Parquet && format != Format.Orc) {
+    refuse("filetide.direct needs cloudFiles.format=parquet or orc")
+  }
   if ((skipRows > 0 || decimalComma) && format != Format.Csv) {
     refuse("skipRows and filetide.decimalPoint need cloudFiles.format=csv")
   }

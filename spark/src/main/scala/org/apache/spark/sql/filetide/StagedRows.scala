@@ -34,9 +34,9 @@ private[filetide] final class StagedRows(
   /** Each task has its own copy of this object. Compiling a projection costs more than reading a small file. */
   @transient private lazy val projections = mutable.Map.empty[(StructType, StructType), UnsafeProjection]
 
-  /** Reads all pieces, in one task for each group. */
-  def stage(groups: Seq[Seq[Piece]]): Seq[Finding] = {
-    setName("filetide batch").persist(StorageLevel.MEMORY_AND_DISK)
+  /** Reads all pieces, in one task for each group. Unless their rows are kept, `rows` reads them again. */
+  def stage(groups: Seq[Seq[Piece]], keepsRows: Boolean): Seq[Finding] = {
+    if (keepsRows) setName("filetide batch").persist(StorageLevel.MEMORY_AND_DISK)
     if (groups.isEmpty) Nil else sparkContext.parallelize(groups, groups.size).flatMap(_.map(inspect)).collect().toSeq
   }
 
