@@ -11,7 +11,7 @@ from support.job import Job
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("needs"):
         if not cluster.FEATURES[mark.args[0]]:
-            pytest.skip(f"Spark {pyspark.__version__} has no {mark.args[0]}")
+            pytest.skip(f"Spark {pyspark.__version__} is tested without {mark.args[0]}")
 
 
 @pytest.fixture(scope="session")

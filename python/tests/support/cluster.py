@@ -14,7 +14,7 @@ HOME = Path(pyspark.__path__[0])
 VERSION = tuple(map(int, pyspark.__version__.split(".")[:2]))
 SCALA = "2.12" if VERSION < (4, 0) else "2.13"
 
-# Neither Delta nor Iceberg has a release for the newest Spark.
+# .ci/spark installs Delta and Iceberg for these versions. Their releases lag behind the newest Spark.
 FEATURES = {"xml": VERSION >= (4, 0), "tables": VERSION <= (4, 0)}
 
 ENVIRONMENT = {
