@@ -27,11 +27,3 @@ def test_another_version_is_never_read_in_its_place(lake):
     lake.bucket.delete(PREFIX + "a")
     with pytest.raises(Missing):
         Storage().open(file)
-
-
-def test_small_files_are_written_and_read_by_folder(lake):
-    storage, folder = Storage(), lake.bucket.url("state")
-    assert storage.read_folder(folder) == []
-    for name in ("/b", "/a", "2/c"):
-        storage.put(folder + name, name.encode())
-    assert storage.read_folder(folder) == [b"/a", b"/b"]

@@ -1,4 +1,4 @@
-"""Turns files into Arrow rows, for the Delta loader and for Spark's executors alike.
+"""Turns files into Arrow rows for the Delta loader.
 
 A file is parsed into chunks of untyped values (`formats`), which serve to find a schema (`infer`) and are then fitted
 to one (`fit`). `Reader` joins the steps.

@@ -1,7 +1,4 @@
-"""Column lists in Spark's notation, such as `id bigint, tags array<string>, user.age int`.
-
-Spark's own parser needs a JVM, which neither the Delta loader nor a Python data source has.
-"""
+"""Column lists in Spark's notation, such as `id bigint, tags array<string>, user.age int`."""
 
 import re
 from collections.abc import Callable

@@ -69,7 +69,7 @@ def chunks(file: File, source: IO[bytes], options: ReadOptions, headerless_names
         raise Unreadable(f"cannot read the file as {options.format}: {error}") from None
 
 
-def binary_chunk(file: File, content: bytes | None) -> Chunk:
+def binary_chunk(file: File, content: bytes) -> Chunk:
     schema = FIXED_SCHEMAS["binary"]
     values = (file.url, file.modified_at, file.size, content)
     return Chunk(1, columns={f.name: pa.array([value], f.type) for f, value in zip(schema, values, strict=True)})

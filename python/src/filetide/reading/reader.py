@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -14,15 +14,7 @@ from filetide.reading.formats import FIXED_SCHEMAS, chunks
 from filetide.reading.infer import infer, widen
 from filetide.reading.options import ReadOptions
 from filetide.reading.scalars import to_json
-from filetide.reading.schema import (
-    METADATA,
-    RESCUED_DATA,
-    SOURCE_FILE,
-    SOURCE_REPLACES,
-    SOURCE_VERSION,
-    extend,
-    with_hints,
-)
+from filetide.reading.schema import RESCUED_DATA, SOURCE_FILE, SOURCE_VERSION, extend, with_hints
 from filetide.storage import Unreadable
 from filetide.storage.place import Place
 
@@ -36,12 +28,11 @@ class Reader:
     options: ReadOptions
     folder: str
     """The stream's URL: partition columns come from the folders below it."""
-    rescued_column: str = RESCUED_DATA
     provenance: Sequence[pa.Field] = (SOURCE_FILE, SOURCE_VERSION)
     """The columns that describe the file. A file's own column of such a name is rescued."""
 
     def data_fields(self, fields: Iterable[pa.Field]) -> list[pa.Field]:
-        added = {self.rescued_column.lower(), *(field.name for field in self.provenance)}
+        added = {RESCUED_DATA, *(field.name for field in self.provenance)}
         return [field for field in fields if field.name.lower() not in added]
 
     def chunks(self, file: File, source: IO[bytes], known: Iterable[pa.Field]) -> Iterator[Chunk]:
@@ -82,19 +73,19 @@ class Reader:
         """The chunks in `schema`. Raises `Unreadable` rather than drop a value of one of its columns."""
         chunk = joined(bundle)
         fields = self.data_fields(schema)
-        rescuing = self.rescued_column in schema.names
+        rescuing = RESCUED_DATA in schema.names
         try:
             arrays, misfits = Fitter(self.options, thorough=rescuing).fields(chunk, fields)
             for row, text in chunk.corrupt.items():
                 misfits[row][CORRUPT_RECORD] = text
             columns = dict(zip((field.name for field in fields), arrays, strict=True))
-            columns[self.rescued_column] = _as_json(misfits, chunk.length)
+            columns[RESCUED_DATA] = _as_json(misfits, chunk.length)
         except (ValueError, ArithmeticError, RecursionError, pa.ArrowCapacityError) as error:
             raise Unreadable(f"cannot convert the file's values: {error}") from None
         if misfits and not rescuing:
             raise Unreadable(
                 f"{to_json(misfits[min(misfits)])[:200]} does not fit the schema",
-                f"add the string column {self.rescued_column} to keep such values",
+                f"add the string column {RESCUED_DATA} to keep such values",
             )
         for field in self.provenance:
             values = pa.array([_describe(file, field.name) for file, _ in bundle], field.type)
@@ -137,13 +128,8 @@ def _as_json(misfits: Misfits, length: int) -> pa.Array:
     return pa.array([to_json(misfits[row]) if row in misfits else None for row in range(length)], pa.string())
 
 
-def _describe(file: File, column: str) -> Any:
-    return {
-        SOURCE_FILE.name: file.url,
-        SOURCE_VERSION.name: file.version,
-        SOURCE_REPLACES.name: file.replaces,
-        METADATA.name: (file.url, file.url.rpartition("/")[2], file.size, file.modified_at),
-    }[column]
+def _describe(file: File, column: str) -> str:
+    return {SOURCE_FILE.name: file.url, SOURCE_VERSION.name: file.version}[column]
 
 
 def _require_values(field: pa.Field, array: pa.Array) -> None:

@@ -50,17 +50,6 @@ class Storage:
                 raise FiletideError(f"the folder {root} does not exist on this machine", hint) from None
             raise
 
-    def put(self, url: str, content: bytes) -> None:
-        """Writes a small file, all at once."""
-        place = Place.parse(url)
-        self._store(place).put(place.key, content)
-
-    def read_folder(self, url: str) -> list[bytes]:
-        """The contents of the small files in a folder, in the order of their names."""
-        place = Place.parse(url)
-        store = self._store(place)
-        return [store.get(key) for key in sorted(store.keys(place.folder))]
-
     def _store(self, place: Place) -> Store:
         with self._lock:
             if place.root not in self._stores:

@@ -1,6 +1,5 @@
 """Azure Blob Storage and Data Lake Storage, through the Blob endpoint."""
 
-from collections.abc import Iterable
 from typing import IO, Any
 
 from azure.core import MatchConditions
@@ -42,15 +41,6 @@ class AzureStore:
             if code == "AuthorizationPermissionMismatch":
                 raise Denied(str(error.reason)) from None
             raise
-
-    def get(self, key: str) -> bytes:
-        return self._container.download_blob(key).readall()
-
-    def put(self, key: str, content: bytes) -> None:
-        self._container.upload_blob(key, content, overwrite=True)
-
-    def keys(self, folder: str) -> Iterable[str]:
-        return self._container.list_blob_names(name_starts_with=folder)
 
 
 def _credential(place: Place, settings: Settings) -> Any:

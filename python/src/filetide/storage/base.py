@@ -1,6 +1,5 @@
 """What every provider offers, and the ways in which one file can fail."""
 
-from collections.abc import Iterable
 from typing import IO, Protocol
 
 from filetide.errors import FiletideError
@@ -35,9 +34,3 @@ class Store(Protocol):
 
     def download(self, key: str, version: str, sink: IO[bytes]) -> None:
         """Copies that version of the file, or raises a `FileProblem`."""
-
-    def get(self, key: str) -> bytes: ...
-
-    def put(self, key: str, content: bytes) -> None: ...
-
-    def keys(self, folder: str) -> Iterable[str]: ...

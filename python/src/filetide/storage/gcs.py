@@ -37,12 +37,3 @@ class GcsStore:
             raise Denied(str(error)) from None
         if str(blob.generation) != version:
             raise Superseded
-
-    def get(self, key: str) -> bytes:
-        return bytes(self._bucket.blob(key).download_as_bytes())
-
-    def put(self, key: str, content: bytes) -> None:
-        self._bucket.blob(key).upload_from_string(content)
-
-    def keys(self, folder: str) -> list[str]:
-        return [blob.name for blob in self._bucket.list_blobs(prefix=folder)]

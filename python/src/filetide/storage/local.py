@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import uuid
-from pathlib import Path
 from typing import IO
 
 from filetide.storage.base import Denied, Missing, Superseded
@@ -16,25 +14,6 @@ class LocalStore:
             shutil.copyfileobj(source, sink)
             # A writer may have been at work during the copy.
             _expect(source, version)
-
-    def get(self, key: str) -> bytes:
-        return Path(key).read_bytes()
-
-    def put(self, key: str, content: bytes) -> None:
-        path = Path(key)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{uuid.uuid4().hex}")
-        with draft.open("wb") as sink:
-            sink.write(content)
-            sink.flush()
-            os.fsync(sink.fileno())
-        draft.replace(path)
-
-    def keys(self, folder: str) -> list[str]:
-        try:
-            return [folder + name for name in os.listdir(folder) if not name.startswith(".")]
-        except FileNotFoundError:
-            return []
 
 
 def _open(path: str) -> IO[bytes]:

@@ -1,7 +1,6 @@
 """Amazon S3 and stores like it."""
 
 import shutil
-from collections.abc import Iterator
 from contextlib import closing
 from typing import IO
 
@@ -50,13 +49,3 @@ class S3Store:
             if answer["ETag"].strip('"') != version:
                 raise Superseded
             shutil.copyfileobj(body, sink)
-
-    def get(self, key: str) -> bytes:
-        return bytes(self._client.get_object(Bucket=self._bucket, Key=key)["Body"].read())
-
-    def put(self, key: str, content: bytes) -> None:
-        self._client.put_object(Bucket=self._bucket, Key=key, Body=content)
-
-    def keys(self, folder: str) -> Iterator[str]:
-        for page in self._client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=folder):
-            yield from (row["Key"] for row in page.get("Contents", ()))
