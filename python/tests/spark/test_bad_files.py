@@ -78,6 +78,18 @@ def test_compressed_bytes_are_never_taken_for_text(job, lake):
         assert (job.rows(), job.errors().keys()) == ([], {"a.xz", "b.gzip", "cut.gz"})
 
 
+@pytest.mark.parametrize(("schema", "multi_line"), [(None, False), ("id string", False), ("id string", True)])
+def test_binary_bytes_are_never_taken_for_a_csv_header(job, lake, schema, multi_line):
+    bad = {"packed": gzip.compress(b"id\n2\n", mtime=0), "wide": "id\n3\n".encode("utf-16"), "zeros": bytes(512)}
+    lake.land(bad | {"good": b"id\x01a\tb\n1\x01x\n"})
+    job.schema = schema
+    job.options |= {"cloudFiles.format": "csv", "header": True, "sep": "\x01", "multiLine": multi_line}
+    job.run()
+    assert job.errors().keys() == bad.keys()
+    assert all("header is not UTF-8 text" in error for error in job.errors().values())
+    assert job.rows() == [{"id": "1"} if schema else {"id": "1", "a\tb": "x", "_rescued_data": None}]
+
+
 def test_damaged_parquet_is_parked(job, lake):
     lake.land({"good": parquet([1, 2]), "cut": parquet([3, 4])[:-20], "page": with_damaged_last_page(parquet([5, 6]))})
     job.schema = "id long"

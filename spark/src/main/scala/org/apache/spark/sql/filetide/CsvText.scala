@@ -39,9 +39,20 @@ private[filetide] final class CsvText(
   def header(file: Delivery): Option[Seq[String]] =
     if (!options.headerFlag) None
     else {
-      val records = open(Piece.whole(file, conf.value.value))
-      try Some(records.tokens.take(1).flatMap(CSVUtils.makeSafeHeader(_, false, options)).toVector)
-      finally records.close()
+      // Spark takes a line of control characters for a blank one.
+      val records = open(Piece.whole(file, conf.value.value), onLine = line => if (line.trim.isEmpty) requireText(line))
+      val names =
+        try records.tokens.take(1).flatMap(CSVUtils.makeSafeHeader(_, false, options)).toVector
+        finally records.close()
+      names.foreach(requireText)
+      Some(names)
+    }
+
+  /** Any bytes parse as a header: a short file would then give no rows, and a long one would add columns for good. */
+  private def requireText(inHeader: String): Unit =
+    if (inHeader.exists(char => char < ' ' && !"\t\n\f\r".contains(char))) {
+      val hint = "for UTF-16, set encoding and multiLine; a compressed file needs its ending; otherwise check sep"
+      throw new Misfit(s"the header is not ${options.charset} text, as it has control characters (hint: $hint)")
     }
 
   /** The records after the header. */
@@ -61,8 +72,8 @@ private[filetide] final class CsvText(
   /** The file's columns. Those without a value, and all of them unless `inferTypes`, have the null type. */
   def columns(file: Delivery, inferTypes: Boolean): StructType = {
     val inference = new CSVInferSchema(options)
-    val records = rows(Piece.whole(file, conf.value.value))
     val names = header(file)
+    val records = rows(Piece.whole(file, conf.value.value))
     var types = Array.fill[DataType](names.fold(0)(_.size))(NullType)
     try {
       for (tokens <- records.tokens if inferTypes || names.isEmpty) {
@@ -73,7 +84,7 @@ private[filetide] final class CsvText(
     StructType(types.indices.map(index => StructField(names.fold(CsvText.unnamed(index))(_(index)), types(index))))
   }
 
-  private def open(range: PartitionedFile): CsvRecords = {
+  private def open(range: PartitionedFile, onLine: String => Unit = _ => ()): CsvRecords = {
     val tokenizer = new CsvParser(options.asParserSettings)
     val charset = Charset.forName(options.charset)
     if (options.multiLine) {
@@ -88,7 +99,11 @@ private[filetide] final class CsvText(
     } else {
       val reader = new HadoopFileLinesReader(range, options.lineSeparatorInRead, conf.value.value)
       // A file with rows to skip is never split.
-      val lines = reader.drop(skipRows).map(line => new String(line.getBytes, 0, line.getLength, charset))
+      val lines = reader.drop(skipRows).map { bytes =>
+        val line = new String(bytes.getBytes, 0, bytes.getLength, charset)
+        onLine(line)
+        line
+      }
       new CsvRecords(CSVExprUtils.filterCommentAndEmpty(lines, options).map(tokenizer.parseLine), tokenizer, reader)
     }
   }
