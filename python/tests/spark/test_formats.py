@@ -222,6 +222,22 @@ def test_a_header_that_names_the_schemas_columns_decides_their_order(job, lake):
     assert job.rows() == [{"id": 1, "note": "a"}, {"id": 2, "note": None}]
 
 
+def test_a_header_that_both_moves_and_renames_columns_is_parked(job, lake):
+    lake.land({"renamed": b"id,remark\n1,a\n", "both": b"note,key\nb,2\n"})
+    job.schema = "id string, note string"
+    job.options |= {"cloudFiles.format": "csv", "header": True}
+    job.run()
+    assert job.rows() == [{"id": "1", "note": "a"}]
+    assert "has `note` in another place than the schema, and lacks `id`" in job.errors()["both"]
+
+
+def test_utf_16_is_read_with_its_encoding_and_multi_line(job, lake):
+    lake.land({"a.csv": "id,note\r\n1,é\r\n".encode("utf-16")})
+    job.options |= {"cloudFiles.format": "csv", "encoding": "UTF-16", "multiLine": True}
+    job.run()
+    assert job.rows() == [{"id": "1", "note": "é", "_rescued_data": None}]
+
+
 def test_title_rows_and_decimal_commas(job, lake):
     lake.land({"a.csv": b"Tides\nid;height\n1;1,5\n"})
     job.options |= {

@@ -99,6 +99,15 @@ def test_csv_without_a_header_grows_by_position(job, lake):
     assert sorted(tuple(row.values()) for row in job.rows()) == [("1", None, None), ("2", "x", None)]
 
 
+def test_an_ignored_csv_column_does_not_fill_an_inferred_one(job, lake):
+    job.options |= {"cloudFiles.format": "csv", "cloudFiles.schemaEvolutionMode": "none"}
+    lake.land({"a.csv": b"id,note\n1,a\n"})
+    job.run()
+    lake.land({"b.csv": b"id,depth\n2,9\n"})
+    job.run()
+    assert job.rows() == [{"id": "1", "note": "a"}, {"id": "2", "note": None}]
+
+
 def test_fail_on_new_columns_holds_until_the_schema_has_them(job, lake):
     lake.land({"a.json": json_lines({"id": 1, "new": "x"})})
     job.schema = "id int"

@@ -27,6 +27,7 @@ private[filetide] final class CsvReader(
   override def read(file: Delivery, range: PartitionedFile, leftovers: Leftovers): Rows = {
     val header = text.header(file)
     val named = header.filter(goesByName)
+    if (named.isEmpty && !enforcesSchema) header.foreach(requireInPlace)
     plain match {
       case Some(reader) if named.isEmpty && text.isPlain => reader.read(file, range, leftovers)
       case _ => Rows(fitting.rowSchema, rows(text.rows(range), named.getOrElse(columns.fieldNames.toSeq), leftovers))
@@ -38,8 +39,23 @@ private[filetide] final class CsvReader(
     val inFile = header.map(lower)
     val inSchema = columns.map(field => lower(field.name))
     if (enforcesSchema || inFile == inSchema) false
-    else if (plain.isEmpty) !hasGivenSchema || inFile.exists(inSchema.contains)
+    else if (!hasGivenSchema) true
+    else if (plain.isEmpty) inFile.exists(inSchema.contains)
     else inFile.forall(fitting.taken) || inSchema.forall(inFile.contains)
+  }
+
+  /** By position a moved column would fill another, and by name a renamed one would be dropped. */
+  private def requireInPlace(header: Seq[String]): Unit = {
+    val inFile = header.map(lower)
+    val inSchema = columns.map(field => lower(field.name))
+    for {
+      moved <- inSchema.indices.find(at => inFile.contains(inSchema(at)) && inFile.indexOf(inSchema(at)) != at)
+      lacking <- columns.find(field => !inFile.contains(lower(field.name)))
+    } {
+      val cause = s"has `${columns(moved).name}` in another place than the schema, and lacks `${lacking.name}`"
+      val hint = "set rescuedDataColumn to go by name, or enforceSchema to go by position"
+      throw new Misfit(s"the header $cause (hint: $hint)")
+    }
   }
 
   private def rows(records: CsvRecords, names: Seq[String], leftovers: Leftovers): Iterator[InternalRow] = {
