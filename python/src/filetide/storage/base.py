@@ -1,6 +1,5 @@
 """What every provider offers, and the ways in which one file can fail."""
 
-from collections.abc import Iterable
 from typing import IO, Protocol
 
 from filetide.errors import FiletideError
@@ -33,6 +32,7 @@ class Denied(FileProblem):
 class Store(Protocol):
     """One bucket, container or file system. The SDKs retry; what they give up on is raised as it is."""
 
+<<<<<<< HEAD
     def download(self, key: str, version: str, sink: IO[bytes]) -> int | None:
         """Copies that version of the file, or raises a `FileProblem`. Returns its birth time if it has one."""
 
@@ -41,3 +41,7 @@ class Store(Protocol):
     def put(self, key: str, content: bytes) -> None: ...
 
     def keys(self, folder: str) -> Iterable[str]: ...
+=======
+    def download(self, key: str, version: str, sink: IO[bytes]) -> None:
+        """Copies that version of the file, or raises a `FileProblem`."""
+>>>>>>> spark
