@@ -85,7 +85,7 @@ async fn a_store_that_hangs_from_the_start_shows_in_health_before_its_call_fails
 
 #[tokio::test]
 async fn a_new_folder_that_cannot_be_read_shows_in_health_until_it_can() {
-    let service = Service::new("[locations.lake]\nurl = 'in'\nsettle = '200ms'").as_its_own_user().started().await;
+    let service = Service::new("[locations.lake]\nurl = 'in'\nsettle = '200ms'").with_its_own_user().started().await;
     std::fs::create_dir(service.path("locked")).unwrap();
     std::fs::write(service.path("locked/a"), "data").unwrap();
     std::fs::set_permissions(service.path("locked"), Permissions::from_mode(0o200)).unwrap();

@@ -33,7 +33,7 @@ async fn a_job_sees_no_secret_of_another_job_in_its_own_environment_or_the_servi
     );
     let secrets = [("FOR_J", "hush-own"), ("HOOK_URL", "http://127.0.0.1:1/hush-url"), ("HOOK_TOKEN", "hush-header")];
     service.environment.extend(secrets.map(|(name, value)| (name.into(), value.into())));
-    let output = output_of_job(&service.as_its_own_user().started().await).await;
+    let output = output_of_job(&service.with_its_own_user().started().await).await;
     assert!(output.contains("OWN=hush-own"), "{output}");
     assert!(!output.contains("hush-url") && !output.contains("hush-header"), "{output}");
 }

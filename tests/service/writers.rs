@@ -313,7 +313,7 @@ async fn cleanup_leaves_other_bytes_under_the_committed_version_and_a_file_that_
 
 #[tokio::test]
 async fn a_folder_is_watched_as_soon_as_it_can_be_read() {
-    let service = Service::new(CONFIG).as_its_own_user().started().await;
+    let service = Service::new(CONFIG).with_its_own_user().started().await;
     let mut table = Table::of_inbox(&service).await;
     fs::create_dir(service.path("private")).unwrap();
     fs::set_permissions(service.path("private"), Permissions::from_mode(0o300)).unwrap();

@@ -128,7 +128,7 @@ impl Service {
     }
 
     /// Has it run without root's right to read everything, if the tests have that right.
-    pub fn as_its_own_user(mut self) -> Service {
+    pub fn with_its_own_user(mut self) -> Service {
         const NOBODY: u32 = 65_534;
         if rustix::process::geteuid().is_root() {
             std::os::unix::fs::chown(self.folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
