@@ -14,20 +14,7 @@ from filetide.reading.formats import FIXED_SCHEMAS, chunks
 from filetide.reading.infer import infer, widen
 from filetide.reading.options import ReadOptions
 from filetide.reading.scalars import to_json
-<<<<<<< HEAD
-from filetide.reading.schema import (
-    METADATA,
-    RESCUED_DATA,
-    SOURCE_DELIVERY,
-    SOURCE_FILE,
-    SOURCE_REPLACES,
-    SOURCE_VERSION,
-    extend,
-    with_hints,
-)
-=======
-from filetide.reading.schema import RESCUED_DATA, SOURCE_FILE, SOURCE_VERSION, extend, with_hints
->>>>>>> spark
+from filetide.reading.schema import RESCUED_DATA, SOURCE_DELIVERY, SOURCE_FILE, SOURCE_VERSION, extend, with_hints
 from filetide.storage import Unreadable
 from filetide.storage.place import Place
 
@@ -145,25 +132,18 @@ def _as_json(misfits: Misfits, length: int) -> pa.Array:
     return pa.array([to_json(misfits[row]) if row in misfits else None for row in range(length)], pa.string())
 
 
-<<<<<<< HEAD
 def _part_of_each_row(bundle: Sequence[Part]) -> pa.Array:
     if len(bundle) == 1:
         return pa.repeat(0, bundle[0][1].length)
     return pa.array([index for index, (_, part) in enumerate(bundle) for _ in range(part.length)], pa.int64())
 
 
-def _describe(file: File, column: str, stamps: Mapping[str, str]) -> Any:
+def _describe(file: File, column: str, stamps: Mapping[str, str]) -> str | None:
     return {
         SOURCE_FILE.name: file.url,
         SOURCE_VERSION.name: file.version,
         SOURCE_DELIVERY.name: stamps.get(file.url),
-        SOURCE_REPLACES.name: file.replaces,
-        METADATA.name: (file.url, file.url.rpartition("/")[2], file.size, file.modified_at),
     }[column]
-=======
-def _describe(file: File, column: str) -> str:
-    return {SOURCE_FILE.name: file.url, SOURCE_VERSION.name: file.version}[column]
->>>>>>> spark
 
 
 def _require_values(field: pa.Field, array: pa.Array) -> None:

@@ -11,22 +11,7 @@ from filetide.reading.options import ReadOptions
 RESCUED_DATA = "_rescued_data"
 SOURCE_FILE = pa.field("_source_file", pa.string())
 SOURCE_VERSION = pa.field("_source_version", pa.string())
-<<<<<<< HEAD
 SOURCE_DELIVERY = pa.field("_source_delivery", pa.string())
-SOURCE_REPLACES = pa.field("_source_replaces", pa.bool_())
-METADATA = pa.field(
-    "_metadata",
-    pa.struct(
-        [
-            ("file_path", pa.string()),
-            ("file_name", pa.string()),
-            ("file_size", pa.int64()),
-            ("file_modification_time", pa.timestamp("us", "UTC")),
-        ]
-    ),
-)
-=======
->>>>>>> spark
 
 
 def extend(known: Iterable[pa.Field], found: Iterable[pa.Field]) -> list[pa.Field]:

@@ -32,16 +32,5 @@ class Denied(FileProblem):
 class Store(Protocol):
     """One bucket, container or file system. The SDKs retry; what they give up on is raised as it is."""
 
-<<<<<<< HEAD
     def download(self, key: str, version: str, sink: IO[bytes]) -> int | None:
         """Copies that version of the file, or raises a `FileProblem`. Returns its birth time if it has one."""
-
-    def get(self, key: str) -> bytes: ...
-
-    def put(self, key: str, content: bytes) -> None: ...
-
-    def keys(self, folder: str) -> Iterable[str]: ...
-=======
-    def download(self, key: str, version: str, sink: IO[bytes]) -> None:
-        """Copies that version of the file, or raises a `FileProblem`."""
->>>>>>> spark
