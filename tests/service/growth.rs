@@ -46,7 +46,8 @@ async fn the_disk_is_reused_once_deleted_files_have_passed_retention() {
     }
     let [early, late] = halves(&disk);
     println!("{} files: {early} bytes on disk in the first half, {late} in the second", files * ROUNDS);
-    assert!(late <= early * 3 / 2, "{disk:?}");
+    // With nothing reused it would double. The peak varies a little with how the notices fall into commits.
+    assert!(late <= early * 5 / 4, "{disk:?}");
 }
 
 #[tokio::test]

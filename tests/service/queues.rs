@@ -171,8 +171,8 @@ async fn queues_that_drain_at_once_share_the_receivers() {
         locations.iter().all(|location| location.files == 3000)
     })
     .await;
-    // One that began first is above its share until its receivers have had their answers. Unshared, they reach 2,000.
-    assert!((17..800).contains(&most), "{most}");
+    // They share 256, and each has two of its own. Unshared, they reach 2,000.
+    assert!((17..=256 + 2 * 8).contains(&most), "{most}");
 }
 
 #[tokio::test]

@@ -151,6 +151,7 @@ async fn names_of_any_shape_are_listed_in_parallel_and_each_found_once() {
         (0..12_000).for_each(|index| cloud.plant_old(&shape(index)));
         cloud.state().faults.page_size = Some(100);
         let service = Service::on(&cloud, "").await;
+        // Beyond its 120 pages, a first listing may spend 100 calls on cuts and one more for every four calls: 293.
         assert!((125..=300).contains(&cloud.calls("list")), "{} calls for {}", cloud.calls("list"), shape(0));
         let found: Vec<_> =
             Feed::existing(&service, &cloud.url("in")).events().await.into_iter().map(|event| event.file.key).collect();
