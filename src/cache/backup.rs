@@ -54,11 +54,18 @@ pub fn compact(data_dir: &Path) -> Result<(u64, u64)> {
 
 /// Checks every page of a backup, or of a data folder whose service is not running. Answers its format.
 pub fn verify(path: &Path) -> Result<u64> {
+    let not_found = |path: &Path| Error::not_found(format!("there is no backup or cache at {}", path.display()));
+    if !path.exists() {
+        return Err(not_found(path));
+    }
     if !path.is_dir() {
         return check_format(&Snapshot(open_verified(path)?.begin_read()?));
     }
-    path.join(CACHE_FILE).metadata().map_err(|error| file_error(&path.join(CACHE_FILE), error))?;
-    let lock = lock_folder(path).map_err(|error| error.hint("Stop the service, or verify a backup of it."))?;
+    if path.join(CACHE_FILE).try_exists().is_ok_and(|exists| !exists) {
+        return Err(not_found(path));
+    }
+    let hint = "Stop the service and run this as its user, or verify a backup.";
+    let lock = lock_folder(path).map_err(|error| error.hint(hint))?;
     let opener = folder_opener(path, lock, Default::default());
     check_format(&Snapshot(opener()?.begin_read()?))
 }

@@ -41,7 +41,7 @@ pub struct Verify {
 pub fn verify(Verify { path, data_dir }: Verify, output: Output) -> Result<()> {
     let path = path.or(data_dir).unwrap_or_default();
     let format = filetide::cache::verify(&path)?;
-    output.done(Done::new(format!("{} is sound, and has format {format}", path.display())))
+    output.done(Done::new(format!("the data in {} is sound, and has format {format}", path.display())))
 }
 
 pub async fn save(path: &Path, context: &Context) -> Result<()> {

@@ -245,6 +245,10 @@ impl Config {
         let backup = file.backup.map(|backup| config.backup_from(backup, surroundings));
         config.backup = backup.transpose().map_err(|error| within("[backup]", error))?;
         config.tokens = each("tokens", file.tokens, |token| {
+            // As a relative path it would mean all that lies beside the file.
+            if token.paths.iter().flatten().any(|path| path.trim().is_empty()) {
+                return Err(Error::bad_request("paths has an empty entry; write \".\" for the folder of this file"));
+            }
             let folders = |paths: Vec<String>| {
                 paths.iter().map(|path| config.folder(&absolute(path, surroundings.folder))).collect()
             };

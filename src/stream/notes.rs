@@ -63,7 +63,9 @@ impl Notes {
     }
 
     pub fn set(&mut self, identity: String, old: Option<&Record>, new: Record) {
-        self.counts.parked -= u64::from(old.is_some_and(|old| old.state == FileState::Parked));
+        // A plan that is made ahead can meet records that are later than its counts. It is then thrown away.
+        let was_parked = old.is_some_and(|old| old.state == FileState::Parked);
+        self.counts.parked = self.counts.parked.saturating_sub(u64::from(was_parked));
         self.counts.parked += u64::from(new.state == FileState::Parked);
         // The file that the name held may live on under another, and must then be known again.
         if let Some(old) = old.filter(|old| old.location == self.location && old.file_id != new.file_id) {

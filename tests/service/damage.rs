@@ -77,6 +77,7 @@ async fn verify_tells_a_sound_data_folder_or_backup_from_a_damaged_one() {
     service.until_files(1).await;
     service.printed(&["backup", "backup"]).await;
     assert!(service.refusal(&["verify", "filetide-data"]).await.contains("Stop the service"));
+    assert!(service.refusal(&["verify", "absent"]).await.contains("no backup or cache at absent"));
     service.stop().await;
     for (argument, file) in [("filetide-data", CACHE), ("backup", "backup")] {
         assert!(service.printed(&["verify", argument]).await.contains("is sound"));

@@ -80,3 +80,11 @@ async fn the_role_notify_posts_notifications_and_does_nothing_else() {
         assert!(status == 403 || route.ends_with("/notifications"), "{method} {route}: {status}");
     }
 }
+
+#[tokio::test]
+async fn an_empty_path_of_a_token_is_refused() {
+    let config =
+        "[locations.lake]\nurl = 'in'\n[tokens.t]\nrole = 'read'\nsecret_env = 'AWS_ACCESS_KEY_ID'\npaths = ['']";
+    let mut service = Service::new(config);
+    assert!(!service.starts().await && service.read("log").contains("empty entry"), "{}", service.read("log"));
+}

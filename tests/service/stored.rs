@@ -86,3 +86,27 @@ async fn every_stored_format_opens_with_its_cursors_streams_and_triggers() {
         assert_eq!((runs[1].file_count, runs[1].status, runs[0].file_count), (1, RunStatus::Succeeded, 2));
     }
 }
+
+/// The backup was made by version 0.1.0, the day before `DAY_AFTER`. The streams `unset` and `replacing` had committed
+/// `in/a` when it was overwritten. `unset` passed that over and called `in/b` missing; `replacing` has it in flight.
+#[tokio::test]
+async fn the_upgrade_from_format_1_parks_what_was_passed_over_and_names_what_is_replaced() {
+    const DAY_AFTER: Time = Time(1_799_193_600_000);
+    let cloud = Cloud::start(Kind::Aws).await;
+    let first_version = cloud.plant("in/a", "first").version(Kind::Aws);
+    cloud.plant("in/b", "data");
+    cloud.plant("in/a", "second");
+    cloud.state().faults.denied = vec!["list"];
+    let service = service(&cloud).at(DAY_AFTER);
+    fs::create_dir(service.path("filetide-data")).unwrap();
+    fs::copy(stored(1).join("overwrites.redb"), service.path("filetide-data").join(CACHE_FILE)).unwrap();
+    let service = service.started().await;
+
+    let [unset, replacing] =
+        ["unset", "replacing"].map(|name| Worker { client: service.client.clone(), name: name.into() });
+    assert_eq!(keys(&unset.drain().await), ["in/b"]);
+    assert_eq!(unset.record("in/a").await.state, FileState::Parked);
+    let files = replacing.drain().await;
+    assert_eq!(keys(&files), ["in/a"]);
+    assert_eq!(files[0].replaced.as_ref().unwrap().version, first_version);
+}

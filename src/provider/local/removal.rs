@@ -98,8 +98,11 @@ pub fn relocate(path: &Path, wanted: &Wanted, target: &Path) -> io::Result<Outco
     }
     // What can fail is tried before the file is touched, so that it is not out of its place for long.
     let folder = target.parent().unwrap_or(target);
-    std::fs::create_dir_all(folder)?;
-    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
+    std::fs::create_dir_all(folder)
+        .and_then(|()| Ok(rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?))
+        .map_err(|error| {
+            io::Error::other(format!("the destination {} cannot be written: {error}", folder.display()))
+        })?;
     let device = |path: &Path| rustix::fs::stat(path).map(|stat| stat.st_dev);
     if device(path.parent().unwrap_or(path)).is_ok_and(|own| Ok(own) != device(folder)) {
         return Err(io::Error::new(ErrorKind::CrossesDevices, "the destination is on another file system"));

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::Stream;
 use crate::model::time::pause_after;
 use crate::model::wire::{CleanupMode, CleanupReport};
-use crate::model::{Code, Result, Time};
+use crate::model::{Code, Error, Result, Time};
 use pass::{Pass, Purpose};
 pub(super) use setting::destination;
 
@@ -117,7 +117,12 @@ impl Stream {
         if dry_run {
             return Pass::begin(self, Purpose::Rehearsal, CancellationToken::new()).await?.rehearse().await;
         }
-        self.cleanup.pass(self, Purpose::Requested).await
+        let interruption = self.cleanup.interruption.lock().clone();
+        let report = self.cleanup.pass(self, Purpose::Requested).await?;
+        if interruption.is_cancelled() {
+            return Err(Error::conflict("the stream was changed or deleted, which stopped the cleanup pass"));
+        }
+        Ok(report)
     }
 
     /// A dry run of some files, due or not, soonest first.
