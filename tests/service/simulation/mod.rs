@@ -76,6 +76,16 @@ async fn every_line_in_a_folder_is_loaded_once_however_far_its_watch_falls_behin
 }
 
 #[tokio::test]
+async fn the_seeds_include_listings_that_split_into_ranges_and_resume() {
+    for seed in 0..300 {
+        if play(seed, None).await.1.iter().any(|step| step.contains(run::SPLIT_AND_INTERRUPTED)) {
+            return println!("seed {seed} is the first");
+        }
+    }
+    panic!("none does");
+}
+
+#[tokio::test]
 async fn a_seed_replays_exactly() {
     for seed in 0..12 {
         assert_eq!(play(seed, None).await.1, play(seed, None).await.1, "seed {seed}");

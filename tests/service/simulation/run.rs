@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use filetide::cache::{CACHE_FILE, Inventory};
+use filetide::cache::{CACHE_FILE, Inventory, Schedule};
 use filetide::model::Time;
 use filetide::model::clock::Clock;
 use filetide::wire::{File, FileState, ReplayRequest, RunStatus};
@@ -18,6 +18,8 @@ use super::sink::Mishap;
 use super::store::Model;
 use super::world::{FLAVOURS, Flavour, World, all_keys};
 
+/// In the trace while a listing that was cut into ranges waits to be resumed.
+pub const SPLIT_AND_INTERRUPTED: &str = " ranges-to-resume";
 const STEPS: usize = 150;
 const START: Time = Time(1_800_000_000_000);
 
@@ -165,7 +167,9 @@ impl Run {
 
     async fn step(&mut self) -> Result<()> {
         let (roll, pick, location) = (self.random.u8(..115), self.random.usize(..60), self.node.location.clone());
-        self.trace.push(format!("roll={roll} pick={pick}"));
+        let schedule = location.cache.snapshot().and_then(|view| Schedule::load(&view, location.id));
+        let ranges = schedule.ok().and_then(|schedule| schedule.checkpoint).map_or(0, |it| it.ranges.len());
+        self.trace.push(format!("roll={roll} pick={pick}{}", if ranges > 1 { SPLIT_AND_INTERRUPTED } else { "" }));
         match roll {
             0..28 => {
                 self.model.world.lock().act();
