@@ -430,3 +430,19 @@ async fn growth_that_is_renamed_out_of_the_glob_is_on_record() {
     assert_eq!(table.load().await, ["one,"]);
     assert_eq!(table.worker.status().await.counts.dismissed, 1);
 }
+
+#[tokio::test]
+async fn what_is_renamed_onto_a_name_that_was_reused_unseen_overwrites_nothing() {
+    let mut service = Service::binary("[locations.lake]\nurl = 'in'\nsettle = '1h'").await;
+    let options = StreamOptions { allow_overwrites: Overwrites::Replace, ..StreamOptions::new(service.inbox()) };
+    let mut table = Table::new(&service, options).await;
+    service.write("a", "day 1");
+    table.load().await;
+    service.kill().await;
+    service.move_in("a");
+    service.start().await;
+    until(async || service.read("log").contains("listing finished")).await;
+    service.write(".a.rsync", "day 2");
+    service.rename(".a.rsync", "a");
+    assert_eq!(table.load_until("day 2").await, ["day 1", "day 2"]);
+}

@@ -246,6 +246,8 @@ pub struct Open {
     pub by_notice: bool,
     /// Another file was put in the place of the announced one: made anew in a bucket, or renamed onto it on disk.
     pub anew: bool,
+    /// The announced file left the key while nobody watched, so nothing that comes now can overwrite it.
+    pub follows_gap: bool,
     pub existing: bool,
     pub missed: bool,
     /// Its writer has said that `version` is finished.

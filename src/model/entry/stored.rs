@@ -22,8 +22,8 @@ impl Codec for Open {
         self.by_notice.put(out);
         self.anew.put(out);
         self.existing.put(out);
-        let Open { missed, closed, extends, stays_empty, wrote, restamped, had_writer, .. } = *self;
-        put_flags([missed, closed, extends, stays_empty, wrote, restamped, had_writer], out);
+        let Open { missed, closed, extends, stays_empty, wrote, restamped, had_writer, follows_gap, .. } = *self;
+        put_flags([missed, closed, extends, stays_empty, wrote, restamped, had_writer, follows_gap], out);
     }
 
     fn take(input: &mut &[u8]) -> Result<Open> {
@@ -32,7 +32,7 @@ impl Codec for Open {
         let by_notice = bool::take(input)?;
         let anew = bool::take(input)?;
         let existing = bool::take(input)?;
-        let [missed, closed, extends, stays_empty, wrote, restamped, had_writer] = take_flags(input)?;
+        let [missed, closed, extends, stays_empty, wrote, restamped, had_writer, follows_gap] = take_flags(input)?;
         Ok(Open {
             version,
             since,
@@ -46,6 +46,7 @@ impl Codec for Open {
             wrote,
             restamped,
             had_writer,
+            follows_gap,
         })
     }
 }

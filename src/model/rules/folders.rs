@@ -66,6 +66,8 @@ impl Rules {
         open.by_notice = seen.progress == Progress::Writing;
         open.had_writer |= open.by_notice;
         open.closed = !open.by_notice && (open.closed || seen.progress == Progress::Finished);
+        let has_other_inode = entry.file.as_ref().is_some_and(|old| !is_same_inode(old, look)) && !entry.moved_away;
+        open.follows_gap = has_other_inode && !open.anew;
         entry.doubt = None;
         entry.open = Some(open.clone());
         if open.by_notice {
@@ -73,7 +75,6 @@ impl Rules {
         }
 
         // The known file may have been renamed while nobody watched. The listing finds it by this entry.
-        let has_other_inode = entry.file.as_ref().is_some_and(|old| !is_same_inode(old, look)) && !entry.moved_away;
         if self.policy.is_catching_up && has_other_inode && matches!(source, None | Some(Source::Probe)) {
             entry.probe_at = Some(self.now + LOOK_AGAIN_WHILE_CATCHING_UP);
             return;

@@ -27,9 +27,10 @@ impl Rules {
         match order {
             Order::Live => {
                 entry.incoming.extend(moving);
-                // Until then, the name may have been emptied while nobody watched.
-                let anew = !self.policy.is_catching_up;
-                entry.open = Some(Open { since: self.now, anew, ..Open::default() });
+                // While catching up, the name may have been emptied before the watch began.
+                let follows_gap =
+                    self.policy.is_catching_up || entry.open.as_ref().is_some_and(|open| open.follows_gap);
+                entry.open = Some(Open { since: self.now, anew: !follows_gap, follows_gap, ..Open::default() });
                 entry.probe_at = Some(self.now + self.policy.settle);
             }
             // The key has been written again since, or this is a repeat.
