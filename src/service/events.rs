@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::sight::hide_unseen_origin;
 use super::{Access, page_size};
 use crate::cache::{Feed, Inventory, Item, LocationState, View};
 use crate::config::Role;
@@ -268,8 +269,8 @@ fn caught_up(file: &Announced, after: u64, through: u64, skips_existing: bool) -
     }
 }
 
-/// To a reader who cannot see a renamed file's old key, it is a new file.
-pub(super) fn within_sight(event: Event, url_base: &str, sees: &impl Fn(&str) -> bool) -> Event {
-    let old_key = event.file.replaced.as_ref().and_then(|replaced| replaced.url.strip_prefix(url_base));
-    if old_key.is_none_or(sees) { event } else { Event { file: event.file.replacing(None), ..event } }
+/// `sees` is asked about a key.
+fn within_sight(mut event: Event, url_base: &str, sees: &impl Fn(&str) -> bool) -> Event {
+    hide_unseen_origin(&mut event.file, |url| url.strip_prefix(url_base).is_none_or(sees));
+    event
 }

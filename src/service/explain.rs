@@ -1,7 +1,6 @@
 //! What is known of one file, and what each consumer did with it.
 
 use super::Access;
-use super::events::within_sight;
 use crate::cache::{Feed, Inventory};
 use crate::config::Role;
 use crate::ingest::Place;
@@ -27,8 +26,11 @@ impl Access {
             let events = positions
                 .into_iter()
                 .filter_map(|at| Feed::event_at(view, location.id, at, &location.url_base).transpose());
-            let sees = |key: &str| access.sees(&format!("{}{key}", location.url_base));
-            let events = events.map(|event| Ok(within_sight(event?, &location.url_base, &sees)));
+            let events = events.map(|event| {
+                let mut event = event?;
+                access.within_sight(&mut event.file);
+                Ok(event)
+            });
             let mut consumers = Vec::new();
             for holder in Feed::holders_above(view, location.id, &key)? {
                 let row = StreamRow::load(view, &holder)?;

@@ -10,16 +10,20 @@ use crate::stream::{Stream, StreamRow};
 
 const CAUSE_WITHHELD: &str = "only a token that covers the whole location is told why";
 
+/// To a caller who cannot see a renamed file's old URL, it is a new file.
+pub(super) fn hide_unseen_origin(file: &mut File, sees: impl Fn(&str) -> bool) {
+    if file.replaced.as_ref().is_some_and(|replaced| !sees(&replaced.url)) {
+        (file.replaces, file.replaced) = (false, None);
+    }
+}
+
 impl Access {
     pub(super) fn sees(&self, url: &str) -> bool {
         self.allow_file(url).is_ok()
     }
 
-    /// A file that was renamed from out of sight is a new one to this caller.
     pub(super) fn within_sight(&self, file: &mut File) {
-        if file.replaced.as_ref().is_some_and(|replaced| !self.sees(&replaced.url)) {
-            (file.replaces, file.replaced) = (false, None);
-        }
+        hide_unseen_origin(file, |url| self.sees(url));
     }
 
     /// Whether it covers every path that the stream has had.
