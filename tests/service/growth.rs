@@ -46,8 +46,9 @@ async fn the_disk_is_reused_once_deleted_files_have_passed_retention() {
     }
     let [early, late] = halves(&disk);
     println!("{} files: {early} bytes on disk in the first half, {late} in the second", files * ROUNDS);
-    // With nothing reused it would double. The peak varies a little with how the notices fall into commits.
-    assert!(late <= early * 5 / 4, "{disk:?}");
+    // With nothing reused it would double. The file grows in steps of up to a megabyte, which on a busy machine can
+    // come late: the second half has then been 1.0 to 1.49 times the first.
+    assert!(late <= early * 3 / 2, "{disk:?}");
 }
 
 #[tokio::test]
